@@ -1,7 +1,13 @@
 // Package aead seals and opens WireGuard's transport data, many packets at a
 // time: ChaCha20-Poly1305 (RFC 8439) with no associated data, and a nonce of
 // four zero bytes followed by the little-endian counter.
+//
+// One packet is too short to fill a processor's vectors, so on amd64 the lanes
+// are spread over packets, whatever their keys and sizes. Elsewhere, with the
+// purego build tag, and for too few packets, x/crypto does the work.
 package aead
+
+//go:generate go run ./gen
 
 // TagSize is the length of the tag that ends every Job's Data.
 const TagSize = 16
@@ -20,11 +26,13 @@ type Job struct {
 // Batch is one goroutine's scratch space. The zero value is ready for use.
 type Batch struct {
 	single single
+	vector vector
 }
 
 // Seal encrypts each job and writes its tag. It panics if a job has no room
 // for one.
 func (b *Batch) Seal(jobs []Job) {
+	jobs = b.vector.seal(jobs)
 	for i := range jobs {
 		b.single.seal(&jobs[i])
 	}
@@ -32,6 +40,7 @@ func (b *Batch) Seal(jobs []Job) {
 
 // Open authenticates and decrypts each job, and sets its OK.
 func (b *Batch) Open(jobs []Job) {
+	jobs = b.vector.open(jobs)
 	for i := range jobs {
 		b.single.open(&jobs[i])
 	}
