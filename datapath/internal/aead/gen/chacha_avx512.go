@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 func chachaAVX512(a *asm) {
 	// In the scratch space, for each lane: where its run's data would begin if
@@ -47,7 +50,8 @@ func chachaAVX512(a *asm) {
 	a.tenTimes(func() {
 		rotate := func(bits int, v string) { a.op("VPROLD", imm(bits), v, v) }
 		a.quarterRounds(x, columns, rotate)
-		a.quarterRounds(x, diagonals, rotate)
+		// Each first needs a word of the second row, and word 4 is ready first.
+		a.quarterRounds(x, slices.Concat(diagonals[3:], diagonals[:3]), rotate)
 	})
 	for i := range x {
 		if i != wordZero {

@@ -1,9 +1,14 @@
 package main
 
+import "fmt"
+
 // Both Poly1305 kernels give each 64-bit lane one message with its own key. A
 // step is h = h*r + m, which lets m start the sums of products; a last step
 // with m = 0 makes up the missing multiplication. Between steps h is carried
 // only far enough for its limbs to fit the multiplier.
+//
+// The AEAD's message is the text, padded with zeros to whole blocks, then a
+// block of lengths. With no associated data that block is the size times 2^64.
 
 const (
 	clampLow  = 0x0ffffffc0fffffff
@@ -28,25 +33,36 @@ func (f *field) mask(i int) string { return f.splat(1<<f.limbBits(i) - 1) }
 // padBit is 2^128, as a value of the top limb.
 func (f *field) padBit() uint64 { return 1 << (128 - f.top()*f.bits) }
 
-// split cuts the 128-bit numbers low and high into the limbs d.
-func (f *field) split(low, high string) {
-	for i, limb := range f.d {
+// split cuts the 128-bit numbers low and high into limbs. The first limb may be
+// low itself, and the top one high.
+func (f *field) split(low, high string, limbs []string) {
+	for i := 1; i < len(limbs); i++ {
 		switch from := i * f.bits; {
-		case i == 0:
-			f.op("VPAND", f.mask(i), low, limb)
-			continue
 		case from >= 64:
-			f.op("VPSRLQ", imm(from-64), high, limb)
+			f.op("VPSRLQ", imm(from-64), high, limbs[i])
 		case from+f.bits <= 64:
-			f.op("VPSRLQ", imm(from), low, limb)
+			f.op("VPSRLQ", imm(from), low, limbs[i])
 		default:
-			f.op("VPSRLQ", imm(from), low, limb)
+			f.op("VPSRLQ", imm(from), low, limbs[i])
 			f.op("VPSLLQ", imm(64-from), high, f.temp)
-			f.op("VPOR", f.temp, limb, limb)
+			f.op("VPOR", f.temp, limbs[i], limbs[i])
 		}
 		if i != f.top() {
-			f.op("VPAND", f.mask(i), limb, limb)
+			f.op("VPAND", f.mask(i), limbs[i], limbs[i])
 		}
+	}
+	f.op("VPAND", f.mask(0), low, limbs[0])
+}
+
+// splitBlock is split for a block of the message, which has 2^128 added.
+func (f *field) splitBlock(low, high string, limbs []string) {
+	f.split(low, high, limbs)
+	f.op("VPOR", f.splat(f.padBit()), limbs[f.top()], limbs[f.top()])
+}
+
+func (f *field) zeroAll(limbs []string) {
+	for _, limb := range limbs {
+		f.zero(limb)
 	}
 }
 
@@ -54,7 +70,7 @@ func (f *field) split(low, high string) {
 func (f *field) splitR(low, high string) {
 	f.op("VPAND", f.splat(clampLow), low, low)
 	f.op("VPAND", f.splat(clampHigh), high, high)
-	f.split(low, high)
+	f.split(low, high, f.d)
 }
 
 // addTimes5 adds 5*v to sum, and overwrites v.
@@ -75,21 +91,6 @@ func (f *field) carry(v []string, i int) {
 	}
 }
 
-// lastSteps absorbs the block of lengths, then multiplies once more. There is
-// no associated data, so that block is size * 2^64.
-func (f *field) lastSteps(size, free string, step func()) {
-	f.comment("The block of lengths.")
-	f.zero(free)
-	f.split(free, size)
-	f.op("VPOR", f.splat(f.padBit()), f.d[f.top()], f.d[f.top()])
-	step()
-	f.comment("The last multiplication.")
-	for _, limb := range f.d {
-		f.zero(limb)
-	}
-	step()
-}
-
 // tags reduces h fully, adds the second half of the key from low and high, and
 // leaves the result there.
 func (f *field) tags(low, high string) {
@@ -100,7 +101,7 @@ func (f *field) tags(low, high string) {
 		f.op("VPSRLQ", imm(f.limbBits(i)), f.temp, f.temp)
 	}
 	f.addTimes5(f.temp, f.h[0])
-	f.split(low, high)
+	f.split(low, high, f.d)
 	for i, limb := range f.h {
 		f.op("VPADDQ", f.d[i], limb, limb)
 	}
@@ -128,5 +129,5 @@ func (f *field) tags(low, high string) {
 
 // macField addresses a field of a lane's mac, in the array at SI.
 func macField(name string, lane int) string {
-	return "(mac_" + name + "+" + imm(lane)[1:] + "*mac__size)(SI)"
+	return fmt.Sprintf("(mac_%s+%d*mac__size)(SI)", name, lane)
 }
