@@ -66,8 +66,8 @@ func (s *Splitter) resetGSO(h header) bool {
 		return false
 	}
 	s.start, s.protocol, s.step = t.offset, t.protocol, int(h.gsoSize)
-	if s.partial {
-		// The kernel's sum has the final destination of a source route in it.
+	if s.partial && t.offset > s.fixedHeaderLen() {
+		// There may be a source route. The kernel's sum has its final destination.
 		s.pseudo = uint32(get16(l4, s.field)) + uint32(^uint16(len(l4)))
 	} else {
 		s.pseudo = pseudoSum(s.packet, t.protocol, 0)
