@@ -1,0 +1,76 @@
+package meter
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// Profile is a running perf record.
+type Profile struct {
+	cmd          *exec.Cmd
+	control, ack *os.File
+	output       bytes.Buffer
+}
+
+// StartProfile readies perf to record cpus, with call graphs, into file.
+func StartProfile(file string, cpus []int) (*Profile, error) {
+	names := make([]string, len(cpus))
+	for i, cpu := range cpus {
+		names[i] = strconv.Itoa(cpu)
+	}
+	p := &Profile{cmd: exec.Command("perf", "record", "-g", "-F", "4999", "-C", strings.Join(names, ","),
+		"--no-buildid", "--delay=-1", "--control=fd:3,4", "-o", file)}
+	theirControl, control, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer theirControl.Close()
+	ack, theirAck, err := os.Pipe()
+	if err != nil {
+		control.Close()
+		return nil, err
+	}
+	defer theirAck.Close()
+	p.control, p.ack = control, ack
+	p.cmd.ExtraFiles, p.cmd.Stderr = []*os.File{theirControl, theirAck}, &p.output
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := p.cmd.Start(); err != nil {
+		control.Close()
+		ack.Close()
+		return nil, fmt.Errorf("start perf: %w", err)
+	}
+	return p, nil
+}
+
+// Ready waits until perf has started up.
+func (p *Profile) Ready() error { return p.tell("ping") }
+
+// Enable starts the recording.
+func (p *Profile) Enable() error { return p.tell("enable") }
+
+// Stop ends the recording and waits for the file.
+func (p *Profile) Stop() error {
+	defer p.control.Close()
+	defer p.ack.Close()
+	_ = p.tell("stop") // Wait tells why perf has gone
+	if err := p.cmd.Wait(); err != nil {
+		return fmt.Errorf("perf: %w: %s", err, p.output.Bytes())
+	}
+	return nil
+}
+
+func (p *Profile) tell(command string) error {
+	_, err := p.control.WriteString(command + "\n")
+	if err == nil {
+		_, err = p.ack.Read(make([]byte, 16))
+	}
+	if err != nil {
+		return fmt.Errorf("tell perf to %s: %w", command, err)
+	}
+	return nil
+}
