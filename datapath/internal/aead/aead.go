@@ -25,23 +25,12 @@ type Job struct {
 
 // Batch is one goroutine's scratch space. The zero value is ready for use.
 type Batch struct {
-	single single
-	vector vector
+	engine engine
 }
 
 // Seal encrypts each job and writes its tag. It panics if a job has no room
 // for one.
-func (b *Batch) Seal(jobs []Job) {
-	jobs = b.vector.seal(jobs)
-	for i := range jobs {
-		b.single.seal(&jobs[i])
-	}
-}
+func (b *Batch) Seal(jobs []Job) { b.engine.seal(jobs) }
 
 // Open authenticates and decrypts each job, and sets its OK.
-func (b *Batch) Open(jobs []Job) {
-	jobs = b.vector.open(jobs)
-	for i := range jobs {
-		b.single.open(&jobs[i])
-	}
-}
+func (b *Batch) Open(jobs []Job) { b.engine.open(jobs) }

@@ -205,14 +205,15 @@ func TestNoAccessOutsideData(t *testing.T) {
 
 func TestNoAllocation(t *testing.T) {
 	eachPath(t, func(t *testing.T, rng *rand.Rand, b *Batch) {
-		jobs := newJobs(rng, rng.Perm(chunkAndOne)...)
-		if n := testing.AllocsPerRun(10, func() { b.Seal(jobs); b.Open(jobs) }); n != 0 {
+		jobs := newJobs(rng, rng.Perm(65)...)
+		// This is zero, except that the purego tag makes x/crypto itself allocate.
+		c, nonce := reference(t, jobs[0])
+		floor := testing.AllocsPerRun(10, func() { c.Seal(jobs[0].Data[:0], nonce, text(jobs[0]), nil) })
+		if n := testing.AllocsPerRun(10, func() { b.Seal(jobs); b.Open(jobs) }); n > 2*floor*float64(len(jobs)) {
 			t.Errorf("%v allocations", n)
 		}
 	})
 }
-
-const chunkAndOne = 65
 
 func FuzzAgainstXCrypto(f *testing.F) {
 	f.Add(uint64(1), []byte{0, 0, 128, 0, 0x90, 5, 1, 0}, []byte("text"))

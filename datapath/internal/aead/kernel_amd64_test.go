@@ -23,11 +23,10 @@ func force(tb testing.TB, path string) {
 	if k < 0 {
 		return
 	}
-	oldActive, oldMin := active, minJobs
-	tb.Cleanup(func() { active, minJobs = oldActive, oldMin })
-	active, minJobs = kernel(k), 1
-	if active == noKernel {
-		minJobs = 1 << 62
+	old := active
+	tb.Cleanup(func() { active = old })
+	if active = (policy{kernel: kernel(k)}); active.kernel == noKernel {
+		active.minJobs = never
 	}
 }
 
@@ -100,14 +99,15 @@ func extreme(rng *rand.Rand, b []byte) {
 
 func TestPolyWithExtremeLimbs(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
-	cases := make([]polyCase, 5000)
-	for i := range cases {
-		cases[i].text = make([]byte, rng.IntN(200))
-		extreme(rng, cases[i].key[:])
-		extreme(rng, cases[i].text)
-	}
 	ones := bytes.Repeat([]byte{0xff}, 65535)
-	checkPoly(t, append(cases, polyCase{[32]byte(ones), ones}))
+	cases := []polyCase{{[32]byte(ones), ones}}
+	for range 5000 {
+		c := polyCase{text: make([]byte, rng.IntN(200))}
+		extreme(rng, c.key[:])
+		extreme(rng, c.text)
+		cases = append(cases, c)
+	}
+	checkPoly(t, cases)
 }
 
 // Random input never ends near the prime or a limb's edge, so solve for a

@@ -19,15 +19,21 @@ type single struct {
 	nonce  [chacha20poly1305.NonceSize]byte
 }
 
-func (s *single) seal(j *Job) {
-	s.load(j)
-	s.cipher.Seal(j.Data[:0], s.nonce[:], j.Data[:len(j.Data)-TagSize], nil)
+func (s *single) seal(jobs []Job) {
+	for i := range jobs {
+		j := &jobs[i]
+		s.load(j)
+		s.cipher.Seal(j.Data[:0], s.nonce[:], j.Data[:len(j.Data)-TagSize], nil)
+	}
 }
 
-func (s *single) open(j *Job) {
-	s.load(j)
-	_, err := s.cipher.Open(j.Data[:0], s.nonce[:], j.Data, nil)
-	j.OK = err == nil
+func (s *single) open(jobs []Job) {
+	for i := range jobs {
+		j := &jobs[i]
+		s.load(j)
+		_, err := s.cipher.Open(j.Data[:0], s.nonce[:], j.Data, nil)
+		j.OK = err == nil
+	}
 }
 
 func (s *single) load(j *Job) {
