@@ -21,7 +21,7 @@ const (
 // Write is one write to a TUN, which stands for 1+len(Tail) packets.
 type Write struct {
 	Head []byte   // the virtio-net header and the first packet
-	Tail [][]byte // the payloads that follow; empty for a lone packet
+	Tail [][]byte // the payloads that follow; nil for a lone packet
 }
 
 // Coalescer joins consecutive TCP segments, or UDP datagrams, of one flow into
@@ -55,6 +55,7 @@ type Coalescer struct {
 
 // train is the state of the write with the same index.
 type train struct {
+	hash        uint64
 	closed      bool
 	push        bool   // the last segment had PSH
 	followers   uint16 // packets after the first
@@ -79,17 +80,21 @@ func (c *Coalescer) Add(buf []byte) {
 	}
 	c.packets++
 	packet := buf[Headroom:]
-	if hash, ok := flowHash(packet, c.seed); !ok {
-		c.floor = c.count + 1
-	} else if slot := &c.flows[hash>>(64-flowBits)]; c.join(int(*slot), packet) {
-		return
-	} else {
+	if hash, ok := flowHash(packet, c.seed); ok {
+		slot := &c.flows[hash>>(64-flowBits)]
+		if i := int(*slot); i >= c.floor && i < c.count && c.trains[i].hash == hash && c.join(i, packet) {
+			return
+		}
 		*slot = uint16(c.count)
+		c.trains[c.count] = train{hash: hash}
+	} else {
+		c.trains[c.count] = train{}
+		c.floor = c.count + 1
 	}
 	head := buf[Headroom-HeaderSize:]
 	*(*[HeaderSize]byte)(head) = [HeaderSize]byte{}
-	c.writes[c.count] = Write{Head: head}
-	c.trains[c.count] = train{}
+	w := &c.writes[c.count]
+	w.Head, w.Tail = head, nil
 	c.count++
 }
 
@@ -120,11 +125,8 @@ func mix(v uint64) uint64 {
 
 // join appends packet to write i if it can.
 func (c *Coalescer) join(i int, packet []byte) bool {
-	if i < c.floor || i >= c.count || c.trains[i].closed {
-		return false
-	}
 	t, head := &c.trains[i], c.writes[i].Head[HeaderSize:]
-	if !sameIP(head, packet, t.followers+1) {
+	if t.closed || !sameIP(head, packet, t.followers+1) {
 		return false
 	}
 	start, protocol := plainTransport(packet)

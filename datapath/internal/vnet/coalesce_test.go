@@ -24,7 +24,7 @@ func byFlow(packets [][]byte) map[string][][]byte {
 			setLength(p, len(p))
 		}
 		if t, ok := findTransport(p); ok && len(p) >= t.offset+udpSize {
-			key += fmt.Sprint(t.protocol, p[t.offset:][:4])
+			key += fmt.Sprint(t.protocol, get32(p, t.offset))
 			if at := t.offset + tcpChecksum; t.protocol == protoTCP && len(p) >= at+2 && get16(p, at) == 0xffff {
 				put16(p, at, 0)
 			}

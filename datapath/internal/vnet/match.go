@@ -66,6 +66,10 @@ func checksumsValid(packet []byte) bool {
 		// The addresses adjoin the transport header, so one pass takes both.
 		return fold(sum(packet[ip6Source:])+uint32(protocol)+uint32(len(packet)-start)) == 0xffff
 	}
-	return sumPortable(packet[:ip4Size]) == 0xffff &&
+	var header uint64
+	for at := 0; at < ip4Size; at += 4 {
+		header += uint64(get32(packet, at))
+	}
+	return header%0xffff == 0 &&
 		fold(sum(packet[ip4Source:])+uint32(protocol)+uint32(len(packet)-start)) == 0xffff
 }

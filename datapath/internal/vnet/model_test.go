@@ -130,7 +130,7 @@ func (m model) bytes() []byte {
 // read is m as a TUN gives it, to be split if step is not zero.
 func (m model) read(partial bool, step, headerLen int) []byte {
 	packet, start, field := m.build(partial)
-	h := make([]byte, 2)
+	h := []byte{0, 0}
 	if partial {
 		h[0] = 1
 	} else {

@@ -9,9 +9,11 @@ type Splitter struct {
 	headers, step int
 	// The checksum covers everything from start and is at start+field.
 	start, field int
-	partial      bool   // a lone packet's checksum is unfinished
-	protocol     uint8  // of the segments, if the packet is to be split
-	pseudo       uint32 // the pseudo-header's sum without the length
+	partial      bool  // a lone packet's checksum is unfinished
+	protocol     uint8 // of the segments, if the packet is to be split
+	// The sums of all that is the same in every segment: in the IPv4 header, and
+	// in the transport header with its pseudo-header.
+	ipSum, transportSum uint32
 }
 
 // Reset starts on a read: a virtio-net header, then a packet. If the two make
@@ -66,15 +68,33 @@ func (s *Splitter) resetGSO(h header) bool {
 		return false
 	}
 	s.start, s.protocol, s.step = t.offset, t.protocol, int(h.gsoSize)
-	if s.partial && t.offset > s.fixedHeaderLen() {
-		// There may be a source route. The kernel's sum has its final destination.
-		s.pseudo = uint32(get16(l4, s.field)) + uint32(^uint16(len(l4)))
-	} else {
-		s.pseudo = pseudoSum(s.packet, t.protocol, 0)
-	}
+	s.sumHeaders()
 	s.count = max(1, (len(s.packet)-s.headers+s.step-1)/s.step)
 	return true
 }
+
+func (s *Splitter) sumHeaders() {
+	ip, l4 := s.packet[:s.start], s.packet[s.start:s.headers]
+	if is4(ip) {
+		s.ipSum = sum(ip) + minus(ip, ip4Length) + minus(ip, ip4ID) + minus(ip, ip4Checksum)
+	}
+	s.transportSum = sum(l4)
+	if s.partial && s.start > s.fixedHeaderLen() {
+		// There may be a source route, whose last address is the pseudo-header's.
+		// So keep the kernel's sum in the checksum field, less the length.
+		s.transportSum += uint32(^uint16(len(s.packet) - s.start))
+	} else {
+		s.transportSum += minus(l4, s.field) + pseudoSum(ip, s.protocol, 0)
+	}
+	if s.protocol == protoUDP {
+		s.transportSum += minus(l4, udpLength)
+	} else {
+		s.transportSum += minus(l4, tcpSequence) + minus(l4, tcpSequence+2) + minus(l4, tcpOffset)
+	}
+}
+
+// minus returns what takes a 16-bit field out of a sum.
+func minus(b []byte, at int) uint32 { return uint32(^get16(b, at)) }
 
 func tcpGSOType(packet []byte) uint8 {
 	if is4(packet) {
@@ -111,29 +131,36 @@ func (s *Splitter) Segment(dst []byte, i int) int {
 	return len(dst)
 }
 
+// cut never loads what it has just stored, which would stall the processor.
 func (s *Splitter) cut(dst []byte, i int) {
-	skip := i * s.step
+	skip, length := i*s.step, uint16(len(dst)-s.start)
 	copy(dst, s.packet[:s.headers])
-	l4, length := dst[s.start:s.headers], len(dst)-s.start
-	if is4(dst) {
-		put16(dst, ip4ID, get16(s.packet, ip4ID)+uint16(i))
-	}
-	if s.protocol == protoUDP {
-		put16(l4, udpLength, uint16(length))
+	total := s.transportSum + uint32(length) + copySum(dst[s.headers:], s.packet[skip+s.headers:skip+len(dst)])
+
+	if is4(s.packet) {
+		id := get16(s.packet, ip4ID) + uint16(i)
+		put16(dst, ip4Length, uint16(len(dst)))
+		put16(dst, ip4ID, id)
+		put16(dst, ip4Checksum, ^fold(s.ipSum+uint32(len(dst))+uint32(id)))
 	} else {
-		put32(l4, tcpSequence, get32(l4, tcpSequence)+uint32(skip))
+		put16(dst, ip6Length, uint16(len(dst)-ip6Size))
+	}
+
+	from, to := s.packet[s.start:], dst[s.start:]
+	if s.protocol == protoUDP {
+		put16(to, udpLength, length)
+		total += uint32(length)
+	} else {
+		sequence, flags := get32(from, tcpSequence)+uint32(skip), get16(from, tcpOffset)
 		if i > 0 {
-			l4[tcpFlags] &^= tcpCWR
+			flags &^= tcpCWR
 		}
 		if i < s.count-1 {
-			l4[tcpFlags] &^= tcpFIN | tcpPSH
+			flags &^= tcpFIN | tcpPSH
 		}
+		put32(to, tcpSequence, sequence)
+		put16(to, tcpOffset, flags)
+		total += uint32(fold(sequence)) + uint32(flags)
 	}
-	put16(l4, s.field, 0)
-	// The payload goes first, so that the stores above are done before their
-	// bytes are loaded again.
-	total := copySum(dst[s.headers:], s.packet[skip+s.headers:skip+len(dst)])
-	total += sum(l4) + s.pseudo + uint32(length)
-	put16(l4, s.field, finish(total, s.field))
-	setLength(dst, len(dst))
+	put16(to, s.field, finish(total, s.field))
 }
