@@ -73,8 +73,7 @@ func (is *Issuer) Reply(out *CookieReply, now time.Duration, id *Identity, msg [
 	copy(out.nonce(), nonce[:])
 	cookie := is.cookie(now, from)
 	mac1, _ := mac1Of(msg)
-	plain := append(out.cookie()[:0], cookie[:]...)
-	must(chacha20poly1305.NewX(id.cookieKey[:])).Seal(plain[:0], out.nonce(), plain, mac1[:])
+	must(chacha20poly1305.NewX(id.cookieKey[:])).Seal(out.cookie()[:0], out.nonce(), cookie[:], mac1[:])
 }
 
 // Holder keeps the cookie that one peer gave us. The zero value has none.

@@ -55,8 +55,8 @@ func (t *transcript) mixPreshared(psk *Key) {
 
 // seal fills field, which is TagSize longer than plain.
 func (t *transcript) seal(field, plain []byte) {
-	ad := t.hash // a copy, or all of t would escape to the heap
-	t.aead().Seal(field[:0], zeroNonce[:], plain, ad[:])
+	ad := t.hash                                         // a copy, or all of t would escape to the heap
+	t.aead().Seal(field[:0], zeroNonce[:], plain, ad[:]) //nolint:gosec // each key seals one field
 	t.mixHash(field)
 }
 
