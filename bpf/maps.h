@@ -140,12 +140,13 @@ MAP(backends, ARRAY, __u32, struct backend, 1, BPF_F_MMAPABLE);
 struct control {
 	__u64 lease_ns; /* nothing is forwarded after this time */
 	__u32 ttl, hop_limit;
-	__u64 reserved[2];
+	__u32 least_mtu; /* of exits */
+	__u32 reserved[3];
 };
 MAP(control, ARRAY, __u32, struct control, 1, BPF_F_MMAPABLE);
 
-/* A copy of the routes of a host that does not forward, on which
- * bpf_fib_lookup refuses to answer. */
+/* A copy of the host's routes. bpf_fib_lookup refuses to answer on a host that
+ * does not forward, and overlooks a route's MTU unless it is locked. */
 struct exit {
 	__u32 mtu;
 	__u32 reserved;

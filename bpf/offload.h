@@ -275,8 +275,15 @@ INLINE int forward(const struct packet *p, struct counters *count)
 	long route = find_route(p, path, on_wire, &fib);
 	__u32 device = fib.ifindex;
 	bool addressed = p->hook == XDP || route != BPF_FIB_LKUP_RET_FWD_DISABLED;
-	if (!addressed)
-		route = find_exit(p, path, on_wire, index / 2, &device);
+	if (!addressed || on_wire > state->least_mtu) {
+		__u32 exit = 0;
+		long copy = find_exit(p, path, on_wire, index / 2, &exit);
+
+		if (!addressed || copy == BPF_FIB_LKUP_RET_FRAG_NEEDED) {
+			route = copy;
+			device = exit;
+		}
+	}
 	if (route == BPF_FIB_LKUP_RET_FRAG_NEEDED)
 		return give_back(&count->returned.too_big, datagrams);
 	if (route == BPF_FIB_LKUP_RET_NO_NEIGH)

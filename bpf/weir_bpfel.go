@@ -30,7 +30,8 @@ type weirControl struct {
 	LeaseNs  uint64
 	Ttl      uint32
 	HopLimit uint32
-	Reserved [2]uint64
+	LeastMtu uint32
+	Reserved [3]uint32
 }
 
 type weirCounters struct {

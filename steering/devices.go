@@ -76,36 +76,13 @@ func listXDPFeatures() (map[int]xdpFeatures, error) {
 	}
 	request := nl.NewNetlinkRequest(int(family.ID), unix.NLM_F_DUMP)
 	request.AddRawData([]byte{devGet, 1, 0, 0})
-	messages, err := request.Execute(unix.NETLINK_GENERIC, 0)
-	if err != nil {
-		return nil, err
-	}
 	features := map[int]xdpFeatures{}
-	for _, m := range messages {
+	return features, dump(unix.NETLINK_GENERIC, request, func(m []byte) error {
 		if a := attributes(m[nl.SizeofGenlmsg:]); len(a[attrFeatures]) == 8 {
 			features[int(a.uint32(attrIndex))] = xdpFeatures(binary.NativeEndian.Uint64(a[attrFeatures]))
 		}
-	}
-	return features, nil
-}
-
-// attrs is netlink attributes by their type.
-type attrs map[uint16][]byte
-
-func attributes(b []byte) attrs {
-	list, _ := nl.ParseRouteAttr(b)
-	a := attrs{}
-	for _, attr := range list {
-		a[attr.Attr.Type&nl.NLA_TYPE_MASK] = attr.Value
-	}
-	return a
-}
-
-func (a attrs) uint32(kind uint16) uint32 {
-	if len(a[kind]) < 4 {
-		return 0
-	}
-	return binary.NativeEndian.Uint32(a[kind])
+		return nil
+	})
 }
 
 // sysctl reads a number below /proc/sys/net, or returns otherwise.

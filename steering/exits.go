@@ -33,14 +33,17 @@ func readExits(f family) (map[bpf.Prefix]bpf.Exit, error) {
 	}
 
 	exits, ranks := map[bpf.Prefix]bpf.Exit{}, map[bpf.Prefix]int64{}
-	var unfit error
+	count := 0
 	request := nl.NewNetlinkRequest(unix.RTM_GETROUTE, unix.NLM_F_DUMP)
 	request.AddData(&nl.RtMsg{RtMsg: unix.RtMsg{Family: uint8(f.number)}})
-	err = request.ExecuteIter(unix.NETLINK_ROUTE, unix.RTM_NEWROUTE, func(m []byte) bool {
+	return exits, dump(unix.NETLINK_ROUTE, request, func(m []byte) error {
+		if count++; count > maxExits {
+			return fmt.Errorf("there are more than %d routes", maxExits)
+		}
 		route, a := nl.DeserializeRtMsg(m), attributes(m[unix.SizeofRtMsg:])
 		table := a.uint32(unix.RTA_TABLE)
 		if int(route.Family) != f.number || table != unix.RT_TABLE_MAIN && table != unix.RT_TABLE_LOCAL {
-			return true
+			return nil
 		}
 		to, ok := netip.AddrFromSlice(a[unix.RTA_DST])
 		if !ok {
@@ -58,13 +61,10 @@ func readExits(f family) (map[bpf.Prefix]bpf.Exit, error) {
 			exits[key], ranks[key] = exitOf(route, a, mtus), rank
 		}
 		if route.Src_len != 0 || route.Tos != 0 {
-			unfit = errors.New("some routes depend on the source address or TOS")
-		} else if len(exits) > maxExits {
-			unfit = fmt.Errorf("there are more than %d routes", maxExits)
+			return errors.New("some routes depend on the source address or TOS")
 		}
-		return unfit == nil
+		return nil
 	})
-	return exits, errors.Join(unfit, err)
 }
 
 func checkRules(f family) error {

@@ -21,7 +21,6 @@ const (
 	settleAt = 1.05
 	minGain  = 0.05             // a batch lowers its busiest donor by this fraction, or is not made
 	cooldown = 10 * time.Second // between automatic moves of one bucket
-	maxBatch = 256              // automatic moves at a time
 )
 
 // plan decides which worker gets which bucket. It does no I/O and reads no clock.
@@ -79,7 +78,8 @@ func (p *plan) workers() []stats.PlanWorker {
 	return workers
 }
 
-// automatic returns the moves, often none, that the load calls for.
+// automatic returns the moves, often none, that the load calls for: at most a
+// quarter of the buckets at a time.
 func (p *plan) automatic(now time.Time) []spec.Move {
 	d := p.draft()
 	if top := d.workers[d.busiest(nil)].Rate; top < loadFloor || top < hotAbove*d.mean() {
@@ -93,7 +93,7 @@ func (p *plan) automatic(now time.Time) []spec.Move {
 		return nil
 	}
 	before := slices.Clone(d.workers)
-	d.level(settleAt, maxBatch, func(b *bucketState) bool { return !now.Before(b.rests) })
+	d.level(settleAt, max(1, len(p.buckets)/4), func(b *bucketState) bool { return !now.Before(b.rests) })
 	for w, was := range before {
 		if was.Rate >= max(loadFloor, hotAbove*d.mean()) && d.workers[w].Rate <= was.Rate*(1-minGain) {
 			return d.batch

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"net/netip"
 	"os"
 	"slices"
@@ -217,7 +218,7 @@ func (w *watcher) fallBack(feature, cause string) {
 	w.fallbacks = append(w.fallbacks, stats.Fallback{Feature: feature, Using: "the workers", Cause: cause})
 }
 
-// refreshExits copies the routes of each family that TC cannot look up itself.
+// refreshExits copies the routes. Where the host forwards, only their MTUs matter.
 func (w *watcher) refreshExits() error {
 	want := map[bpf.Prefix]bpf.Exit{}
 	for _, f := range families {
@@ -232,18 +233,22 @@ func (w *watcher) refreshExits() error {
 				w.fallBack(f.name+" offload on "+a.Name, "XDP can look up routes only with forwarding on")
 			}
 		}
-		if !needed {
-			continue
-		}
-		exits, err := readExits(f)
-		if errors.Is(err, netlink.ErrDumpInterrupted) {
+		switch exits, err := readExits(f); {
+		case err == nil:
+			maps.Copy(want, exits)
+		case errors.Is(err, netlink.ErrDumpInterrupted):
 			return err
-		} else if err != nil {
+		case needed:
 			w.fallBack(f.name+" offload", fmt.Sprintf("forwarding is off and %v", err))
-			continue
 		}
-		maps.Copy(want, exits)
 	}
+	least := uint32(math.MaxUint32)
+	for _, exit := range want {
+		if exit.Devices[0] != 0 {
+			least = min(least, exit.Mtu)
+		}
+	}
+	atomic.StoreUint32(&w.offload.control.LeastMtu, least)
 	return reconcile(w.objects.maps["exits"], w.exits, want)
 }
 
