@@ -43,26 +43,38 @@ type Status struct {
 
 	Engine     string      `json:"engine"`   // in use, so never "auto"
 	Steering   string      `json:"steering"` // "ebpf" or "hash"
+	CPUMap     bool        `json:"cpumap"`
 	Rebalance  bool        `json:"rebalance"`
 	PinDir     string      `json:"pin_dir,omitempty"`
 	Interfaces []Interface `json:"interfaces"`
+	Devices    []Device    `json:"devices"`
 	Fallbacks  []Fallback  `json:"fallbacks"`
 
 	Workers  []Worker  `json:"workers"`
 	Services []Service `json:"services"`
 	Tunnels  []Tunnel  `json:"tunnels"`
 
-	Flows            int     `json:"flows"`
-	MaxFlows         int     `json:"max_flows"`
-	UpstreamPorts    int     `json:"upstream_ports"`
-	MaxUpstreamPorts int     `json:"max_upstream_ports"`
-	Buckets          int     `json:"buckets"`
-	BucketMoves      uint64  `json:"bucket_moves"`
-	In               Traffic `json:"in"`
-	Out              Traffic `json:"out"`
-	Handoffs         uint64  `json:"handoffs"`
-	Drops            Drops   `json:"drops"` // of the workers, their sockets and XDP
-	BPF              *BPF    `json:"bpf,omitempty"`
+	Flows            int      `json:"flows"`
+	MaxFlows         int      `json:"max_flows"`
+	UpstreamPorts    int      `json:"upstream_ports"`
+	MaxUpstreamPorts int      `json:"max_upstream_ports"`
+	Buckets          int      `json:"buckets"`
+	BucketMoves      uint64   `json:"bucket_moves"`
+	In               Traffic  `json:"in"`
+	Out              Traffic  `json:"out"`
+	Handoffs         uint64   `json:"handoffs"`
+	Drops            Drops    `json:"drops"` // of the workers, their sockets and XDP
+	BPF              *BPF     `json:"bpf,omitempty"`
+	Offload          *Offload `json:"offload,omitempty"`
+}
+
+// Offload counts what the kernel forwards without a worker.
+type Offload struct {
+	Flows     int     `json:"flows"`
+	MaxFlows  int     `json:"max_flows"`
+	Forwarded Traffic `json:"forwarded"`
+	// Returned counts, by cause, packets that went to a worker after all.
+	Returned map[string]uint64 `json:"returned"`
 }
 
 // BPF holds the packet counters of the eBPF programs, by name.
@@ -73,8 +85,18 @@ type BPF struct {
 
 // Interface is a network device that has weir's programs attached.
 type Interface struct {
-	Name    string `json:"name"`
-	XDPMode string `json:"xdp_mode"` // "driver" or "generic"
+	Name          string `json:"name"`
+	XDPMode       string `json:"xdp_mode"`     // "driver", "generic" or "off"
+	OffloadMode   string `json:"offload_mode"` // "xdp", "tc" or "off"
+	OffloadReason string `json:"offload_reason"`
+}
+
+// Device says what a network device does for UDP: each feature is "hardware",
+// "software" or "off".
+type Device struct {
+	Name         string `json:"name"`
+	Segmentation string `json:"udp_segmentation"`
+	GRO          string `json:"gro"`
 }
 
 // Fallback is a feature that the node does without.

@@ -1,0 +1,171 @@
+// Package daemon wires steering, the datapath, the tunnels and the control
+// socket into a running node.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"weir/cmd/internal/api"
+	"weir/cmd/internal/config"
+	"weir/cmd/internal/instance"
+	"weir/cmd/internal/tunnel"
+	"weir/cmd/internal/unixsock"
+	"weir/datapath"
+	"weir/internal/inet"
+	"weir/internal/stats"
+	"weir/steering"
+)
+
+// Options is what a daemon needs besides its configuration.
+type Options struct {
+	Instance instance.Instance
+	PinDir   string
+	UAPIDir  string // empty: where wg looks
+	Build    api.Build
+	Log      *slog.Logger
+}
+
+// daemon is a running node. Its fields do not change once it serves.
+type daemon struct {
+	Options
+	configFile string
+	settings   config.Node
+	started    time.Time
+	fallbacks  []stats.Fallback // our own; steering and the datapath list theirs
+
+	kernel   *steering.Kernel // nil without eBPF
+	node     *datapath.Node
+	balancer *steering.Balancer
+	services []service
+	tunnels  *tunnel.Set
+
+	undo []func() // run last first
+}
+
+type service struct {
+	datapath.Service
+	pool *steering.Pool
+}
+
+// Run serves cfg until ctx ends or a worker fails, and leaves nothing behind.
+// It takes cfg over.
+func Run(ctx context.Context, cfg *config.Config, o Options) error {
+	d := &daemon{Options: o, settings: cfg.Node}
+	defer func() {
+		for _, undo := range slices.Backward(d.undo) {
+			undo()
+		}
+	}()
+	if err := d.start(ctx, cfg); err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		d.Log.Info("stopping", "cause", context.Cause(ctx))
+		return nil
+	case err := <-d.node.Failed():
+		return err
+	case err := <-d.tunnels.Failed():
+		return err
+	}
+}
+
+func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
+	lock, err := d.Instance.Lock()
+	if err != nil {
+		return err
+	}
+	d.undo = append(d.undo, lock.Release)
+	if cfg.File != "" {
+		d.configFile, _ = filepath.Abs(cfg.File) // it has just been read
+	}
+	for _, w := range cfg.Warnings() {
+		d.Log.Warn(w.Message, "at", w.Place.String())
+	}
+	workers := len(d.settings.Workers.CPUs)
+	if os.Getenv("GOMAXPROCS") == "" {
+		// The workers, as many again for handshakes, and two for everything
+		// else: a woken worker never waits for the Go scheduler.
+		runtime.GOMAXPROCS(2*workers + 2)
+	}
+
+	if err := d.startDatapath(); err != nil {
+		return err
+	}
+	if err := d.startServices(cfg); err != nil {
+		return err
+	}
+	tunnels, _ := any(d.node).(tunnel.Datapath)
+	if tunnels == nil && len(cfg.Tunnels) > 0 {
+		return fmt.Errorf("this build has no tunnels")
+	}
+	d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, tunnel.Options{Datapath: tunnels, UAPIDir: d.UAPIDir, RunDir: lock.Dir, Log: d.Log})
+	if err != nil {
+		return err
+	}
+	d.undo = append(d.undo, d.tunnels.Close)
+	d.startBalancer(ctx)
+	cfg.Tunnels = nil // the datapath has the peers now
+	settleMemory()
+
+	control, err := unixsock.Listen(lock.Socket())
+	if err != nil {
+		return err
+	}
+	d.started = time.Now()
+	d.Log.Info("serving", "instance", d.Instance.Name, "version", d.Build.Version, "workers", workers,
+		"engine", d.node.Stats().Engine, "steering", d.steering(), "control", lock.Socket())
+	d.undo = append(d.undo, api.Serve(control, d, d.Log))
+	return nil
+}
+
+func (d *daemon) startDatapath() (err error) {
+	c := datapath.Config{Workers: d.settings.Workers, Key: inet.NewKey(), Log: d.Log}
+	if err := d.loadKernel(c.Key); err != nil {
+		return err
+	}
+	if d.kernel != nil {
+		c.Steering = d.kernel
+	}
+	if d.node, err = datapath.Start(c); err != nil {
+		return fmt.Errorf("start the workers: %w", err)
+	}
+	d.undo = append(d.undo, d.node.Close)
+	return nil
+}
+
+func (d *daemon) startServices(cfg *config.Config) error {
+	wanted := make([]datapath.Service, len(cfg.Services))
+	for i, s := range cfg.Services {
+		pool := steering.NewPool(s)
+		wanted[i] = datapath.Service{Service: s, Pool: pool}
+		d.services = append(d.services, service{wanted[i], pool})
+	}
+	return d.node.Apply(wanted)
+}
+
+func (d *daemon) startBalancer(ctx context.Context) {
+	d.balancer = steering.NewBalancer(d.node, len(d.settings.Workers.CPUs), d.Log)
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { d.balancer.Run(ctx, d.settings.Rebalance) })
+	d.undo = append(d.undo, running.Wait, cancel)
+}
+
+// settleMemory returns what loading took, and keeps the heap close to its live
+// size from here on. The big tables hold no pointers, so collections are cheap.
+func settleMemory() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25)
+	}
+	debug.FreeOSMemory()
+}

@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/pprof"
+	"slices"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+
+	"weir/cmd/internal/config"
+	"weir/cmd/internal/daemon"
+	"weir/tools/lab"
+)
+
+func runCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "run",
+		Usage:     "run the daemon in the foreground",
+		UsageText: "weir run -c weir.toml\nweir run --listen :5353 --backend 192.0.2.2:53 --backend 192.0.2.3:53\nweir run --tunnel wg0.conf",
+		Flags: append([]cli.Flag{
+			&cli.StringFlag{Name: "config", Aliases: []string{"c"}, Usage: "the configuration `FILE`"},
+			&cli.StringSliceFlag{Name: "listen", Usage: "without a file: relay from `ADDR`, such as :53"},
+			&cli.StringSliceFlag{Name: "backend", Usage: "without a file: relay to `ADDR`"},
+			&cli.StringFlag{Name: "protocol", Usage: "the `NAME` of what is relayed: udp, dns, quic, wireguard, ipsec or stun"},
+			&cli.StringSliceFlag{Name: "tunnel", Usage: "without a file: terminate WireGuard as the wg-quick `FILE` says"},
+			boolFlag("run-hooks", "run that file's PreUp, PostUp, PreDown and PostDown commands"),
+			&cli.IntFlag{Name: "workers", Usage: "run `N` workers", Base: 10, DefaultText: "one for each CPU"},
+			&cli.StringFlag{Name: "engine", Usage: "the I/O engine's `NAME`: auto, uring or mmsg"},
+			&cli.StringFlag{Name: "steering", Usage: "the steering `MODE`: auto, ebpf or hash"},
+			&cli.StringFlag{Name: "offload", Usage: "the offload `MODE`: auto, xdp, tc or off"},
+			&cli.StringSliceFlag{Name: "interface", Usage: "attach to the device `NAME`"},
+			&cli.StringFlag{Name: "cpu-profile", Usage: "write a pprof CPU profile to `FILE`"},
+			&cli.StringFlag{Name: "pin-dir", Usage: "pin BPF maps in `DIR`", DefaultText: "/sys/fs/bpf/weir/NAME", EnvVars: []string{"WEIR_PIN_DIR"}},
+			&cli.StringFlag{Name: "uapi-dir", Usage: "put the sockets for wg in `DIR`", DefaultText: "/var/run/wireguard", EnvVars: []string{"WEIR_UAPI_DIR"}},
+		}, instanceFlags()...),
+		Action: runDaemon,
+	}
+}
+
+func loadConfig(c *cli.Context) (*config.Config, error) {
+	path := c.String("config")
+	inline := slices.IndexFunc(inlineFlags, c.IsSet)
+	switch {
+	case path != "" && inline >= 0:
+		return nil, usagef("--%s cannot be combined with --config; put it in the file", inlineFlags[inline])
+	case c.IsSet("listen") && !c.IsSet("backend"):
+		return nil, usagef("--listen needs at least one --backend")
+	case !c.IsSet("listen") && (c.IsSet("backend") || c.IsSet("protocol")):
+		return nil, usagef("--backend and --protocol need --listen")
+	case c.IsSet("run-hooks") && !c.IsSet("tunnel"):
+		return nil, usagef("--run-hooks needs --tunnel")
+	case path == "" && inline < 0:
+		return nil, usagef("nothing to serve: give --config, or --listen and --backend, or --tunnel")
+	}
+	host, err := config.ProbeHost()
+	if err != nil {
+		return nil, err
+	}
+	return config.Load(path, config.Flags{
+		Workers:    optional(c, "workers"),
+		Engine:     c.String("engine"),
+		Steering:   c.String("steering"),
+		Offload:    c.String("offload"),
+		Interfaces: c.StringSlice("interface"),
+		Listen:     c.StringSlice("listen"),
+		Backends:   c.StringSlice("backend"),
+		Protocol:   c.String("protocol"),
+		Tunnels:    c.StringSlice("tunnel"),
+		RunHooks:   c.Bool("run-hooks"),
+	}, host)
+}
+
+// inlineFlags stand in for a configuration file.
+var inlineFlags = []string{"listen", "backend", "protocol", "tunnel", "run-hooks"}
+
+func runDaemon(c *cli.Context) (err error) {
+	ctx, stop := untilSignalled(c.Context)
+	defer stop()
+	// Losing the terminal or the log's reader must not end the forwarding.
+	// Unlike signal.Ignore, this is not inherited by hooks.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
+
+	instance, err := chosenInstance(c)
+	if err != nil {
+		return err
+	}
+	cfg, err := loadConfig(c)
+	if err != nil {
+		return err
+	}
+	if path := c.String("cpu-profile"); path != "" {
+		finish, failure := startProfile(path)
+		if failure != nil {
+			return fmt.Errorf("start the CPU profile: %w", failure)
+		}
+		defer func() { err = errors.Join(err, finish()) }()
+	}
+	return daemon.Run(ctx, cfg, daemon.Options{
+		Instance: instance,
+		PinDir:   cmp.Or(c.String("pin-dir"), instance.PinDir()),
+		UAPIDir:  c.String("uapi-dir"),
+		Build:    build(),
+		Log:      slog.New(slog.NewTextHandler(c.App.ErrWriter, nil)),
+	})
+}
+
+// untilSignalled ends at SIGTERM or SIGINT.
+func untilSignalled(ctx context.Context) (context.Context, context.CancelFunc) {
+	return signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+}
+
+func startProfile(path string) (finish func() error, err error) {
+	f, err := os.Create(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := pprof.StartCPUProfile(f); err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return func() error {
+		pprof.StopCPUProfile()
+		return f.Close()
+	}, nil
+}
+
+func demoCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "demo",
+		Usage: "show weir at work in throwaway network namespaces",
+		Action: func(c *cli.Context) error {
+			ctx, stop := untilSignalled(c.Context)
+			defer stop()
+			self, err := os.Executable()
+			if err != nil {
+				return fmt.Errorf("find the weir binary: %w", err)
+			}
+			return lab.Demo(ctx, self, c.App.Writer)
+		},
+	}
+}
