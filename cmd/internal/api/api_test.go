@@ -20,7 +20,8 @@ type endless struct{ Node }
 
 func (endless) Flows(stats.FlowFilter) (iter.Seq[Flow], error) {
 	return func(yield func(Flow) bool) {
-		for n := 0; yield(Flow{Bucket: n}); n++ {
+		for f := (Flow{}); yield(f); {
+			f.Bucket++
 		}
 	}, nil
 }

@@ -36,7 +36,7 @@ func (p Problem) String() string { return Escape(p.Place.String() + ": " + p.Mes
 const maxProblems = 100
 
 // Problems collects problems. Past a limit, it only says that there are more.
-type Problems []Problem
+type Problems []Problem //nolint:errname // it holds warnings too
 
 // Addf adds a problem.
 func (ps *Problems) Addf(at Place, format string, args ...any) {
