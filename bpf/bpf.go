@@ -5,23 +5,31 @@ package bpf
 
 import "github.com/cilium/ebpf"
 
-// Version 3 of the instruction set spills 32-bit registers over parts of
-// pointers, which the verifier refuses without CAP_PERFMON.
+// Version 3 of the instruction set spills 32-bit registers: see scratch.h.
 //go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -target bpfel -go-package bpf weir weir.c -- -mcpu=v2 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
 
 // Spec returns a fresh copy of the programs and maps, not yet loaded.
 func Spec() (*ebpf.CollectionSpec, error) { return loadWeir() }
 
-// The keys and values of the maps, as maps.h defines them.
 type (
-	Backend  = weirBackend  // a value of backends
-	Bucket   = weirBucket   // a value of buckets
-	Control  = weirControl  // the value of control
-	Counters = weirCounters // one CPU's value of counters
-	Endpoint = weirEndpoint // a key of listeners
-	Exit     = weirExit     // a value of exits
-	Listener = weirListener // a value of listeners
-	NextHop  = weirNextHop  // a key of next_hops
-	Path     = weirPath     // a value of paths
-	Prefix   = weirPrefix   // a key of hosts, prefixes and exits
+	// Backend is a value of backends.
+	Backend = weirBackend
+	// Bucket is a value of buckets.
+	Bucket = weirBucket
+	// Control is the value of control.
+	Control = weirControl
+	// Counters is one CPU's value of counters.
+	Counters = weirCounters
+	// Endpoint is a key of listeners.
+	Endpoint = weirEndpoint
+	// Exit is a value of exits.
+	Exit = weirExit
+	// Listener is a value of listeners.
+	Listener = weirListener
+	// NextHop is a key of next_hops.
+	NextHop = weirNextHop
+	// Path is a value of paths.
+	Path = weirPath
+	// Prefix is a key of hosts, prefixes and exits.
+	Prefix = weirPrefix
 )

@@ -2,7 +2,7 @@
 /* Internet checksums, RFC 1071 and RFC 1624. */
 #pragma once
 
-#include "packet.h"
+#include "scratch.h"
 
 INLINE __u16 fold(__u64 sum)
 {
@@ -47,21 +47,22 @@ INLINE bool looks_unfinished(const struct udp *udp, __u16 addresses)
 	return udp->check == fold(addresses + bpf_htons(PROTO_UDP) + udp->length);
 }
 
-#define CHUNK 128
-
 struct summing {
 	struct xdp_md *ctx;
+	__be32 *chunk;
 	__u64 offset, size, sum;
 };
 
 static long sum_chunk(__u32 i, struct summing *s)
 {
-	__be32 chunk[CHUNK / 4] = {};
+	__be32 *chunk = s->chunk;
 	__u64 done = (__u64)i * CHUNK, size = s->size - done;
 
 	pin_register(size);
 	size = size > CHUNK ? CHUNK - 1 : size - 1;
 	pin_register(size);
+	if (size < CHUNK - 1)
+		__builtin_memset(chunk, 0, CHUNK);
 	if (!load(XDP, s->ctx, s->offset + done, chunk, (size & (CHUNK - 1)) + 1))
 		return 1;
 	s->sum += (__u32)bpf_csum_diff(NULL, 0, chunk, CHUNK, 0);
@@ -69,11 +70,10 @@ static long sum_chunk(__u32 i, struct summing *s)
 }
 
 /* The checksum of a datagram of size bytes whose own looks unfinished. */
-INLINE __u16 finish_checksum(struct xdp_md *ctx, __u32 offset, __u32 size)
+INLINE __u16 finish_checksum(struct xdp_md *ctx, struct scratch *scratch, __u32 offset, __u32 size)
 {
-	struct summing s = {.ctx = ctx, .offset = offset, .size = size};
+	struct summing s = {.ctx = ctx, .chunk = scratch->chunk, .offset = offset, .size = size};
 
 	bpf_loop((size + CHUNK - 1) / CHUNK, sum_chunk, &s, 0);
-	wipe_pointer(s.ctx);
 	return nonzero(~fold(s.sum));
 }

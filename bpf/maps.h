@@ -26,8 +26,9 @@
 
 #define ALIGNED(n) __attribute__((aligned(n)))
 
-INLINE void *element(void *array, __u32 index)
+INLINE void *element(void *array, __u64 index)
 {
+	pin_register(index); /* all eight bytes go on the stack: see scratch.h */
 	return bpf_map_lookup_elem(array, &index);
 }
 
@@ -50,6 +51,12 @@ struct counters {
 	__u64 reserved[11];
 };
 MAP(counters, PERCPU_ARRAY, __u32, struct counters, 1, 0);
+
+INLINE void add(__u64 *counter, __u64 n)
+{
+	pin_register(counter); /* or the compiler merges callers, with a variable offset */
+	*counter += n;
+}
 
 /* Steering. */
 

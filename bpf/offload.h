@@ -5,22 +5,11 @@
 #pragma once
 
 #include "checksum.h"
-#include "maps.h"
 
 #define NOT_FORWARDED (-1)
 #define LOOPBACK_DEVICE 1
 #define MIN_FRAME 64       /* shorter ones may be padded */
 #define MAX_XDP_FRAME 1514 /* longer ones may be in pieces, which not every driver sends */
-
-struct udp4 {
-	struct ipv4 ip;
-	struct udp udp;
-};
-
-struct udp6 {
-	struct ipv6 ip;
-	struct udp udp;
-};
 
 /* A frame and its headers: in the frame itself for XDP, a copy for TC. It
  * exists only at compile time. */
@@ -28,6 +17,7 @@ struct packet {
 	enum hook hook;
 	bool v6;
 	void *ctx;
+	struct scratch *scratch;
 	struct ether *ether;
 	union {
 		struct ipv4 *ip4;
@@ -38,7 +28,7 @@ struct packet {
 	__u32 udp_offset;
 };
 
-INLINE struct packet packet_at(enum hook hook, void *ctx, struct ether *ether, bool v6)
+INLINE struct packet packet_at(enum hook hook, void *ctx, struct scratch *s, struct ether *ether, bool v6)
 {
 	struct udp4 *h4 = (void *)(ether + 1);
 	struct udp6 *h6 = (void *)(ether + 1);
@@ -47,6 +37,7 @@ INLINE struct packet packet_at(enum hook hook, void *ctx, struct ether *ether, b
 		.hook = hook,
 		.v6 = v6,
 		.ctx = ctx,
+		.scratch = s,
 		.ether = ether,
 		.ip4 = &h4->ip,
 		.addrs = v6 ? h6->ip.addrs : h4->ip.addrs,
@@ -73,17 +64,16 @@ INLINE bool lengths_agree(const struct packet *p, __u32 length, __u32 frame)
 	       (frame == end || (frame > end && frame <= MIN_FRAME));
 }
 
-INLINE bool guard_holds(enum hook hook, void *ctx, const struct path *path, __u32 offset, __u32 size)
+INLINE bool guard_holds(enum hook hook, void *ctx, const struct path *path, __u64 got[3], __u32 offset,
+			__u32 size)
 {
-	__u64 got[3] = {}, length = *(volatile __u32 *)&path->guard_length;
+	__u64 last = (__u64)*(volatile __u32 *)&path->guard_length - 1;
 
-	pin_register(length);
-	if (length > size || length > sizeof(got))
-		return false;
-	pin_register(length);
-	if (length < 1)
-		return true;
-	return load(hook, ctx, offset, got, length) &&
+	pin_register(last);
+	if (last >= sizeof(path->guard_mask))
+		return last == -1;
+	pin_register(last);
+	return last < size && load(hook, ctx, offset, got, last + 1) &&
 	       !(((got[0] ^ path->guard_value[0]) & path->guard_mask[0]) |
 		 ((got[1] ^ path->guard_value[1]) & path->guard_mask[1]) |
 		 ((got[2] ^ path->guard_value[2]) & path->guard_mask[2]));
@@ -92,6 +82,7 @@ INLINE bool guard_holds(enum hook hook, void *ctx, const struct path *path, __u3
 struct guarding {
 	struct __sk_buff *skb;
 	const struct path *path;
+	__u64 *room;
 	__u64 offset, size, segment;
 };
 
@@ -100,7 +91,7 @@ static long guard_segment(__u32 i, struct guarding *g)
 	__u64 done = i * g->segment, left = g->size - done;
 
 	if (done >= g->size ||
-	    !guard_holds(TC, g->skb, g->path, g->offset + done, left < g->segment ? left : g->segment))
+	    !guard_holds(TC, g->skb, g->path, g->room, g->offset + done, left < g->segment ? left : g->segment))
 		return 1;
 	return 0;
 }
@@ -112,13 +103,10 @@ INLINE bool guards_hold(const struct packet *p, const struct path *path, __u32 s
 	__u32 offset = p->udp_offset + sizeof(struct udp);
 
 	if (p->hook == XDP || datagrams == 1)
-		return guard_holds(p->hook, p->ctx, path, offset, size);
-	struct guarding g = {p->ctx, path, offset, size, segment};
+		return guard_holds(p->hook, p->ctx, path, p->scratch->guarded, offset, size);
+	struct guarding g = {p->ctx, path, p->scratch->guarded, offset, size, segment};
 	/* It gets to the round after the last datagram only if all passed. */
-	long rounds = bpf_loop(datagrams + 1, guard_segment, &g, 0);
-	wipe_pointer(g.skb);
-	wipe_pointer(g.path);
-	return rounds > datagrams;
+	return bpf_loop(datagrams + 1, guard_segment, &g, 0) > datagrams;
 }
 
 /* Looks up the route and neighbour for a packet of size bytes, IP header included. */
@@ -127,10 +115,12 @@ INLINE long find_route(const struct packet *p, const struct path *path, __u32 si
 {
 	const __be32 *addrs = (const void *)path->addresses;
 
-	fib->l4_protocol = PROTO_UDP;
-	fib->sport = path->source_port;
-	fib->dport = path->destination_port;
-	fib->tot_len = size;
+	*fib = (struct bpf_fib_lookup){
+		.l4_protocol = PROTO_UDP,
+		.sport = path->source_port,
+		.dport = path->destination_port,
+		.tot_len = size,
+	};
 	if (p->v6) {
 		fib->family = AF_INET6;
 		fib->flowinfo = p->ip6->flow & bpf_htonl(0x0fffffff);
@@ -157,13 +147,14 @@ INLINE long find_exit(const struct packet *p, const struct path *path, __u32 siz
 		      __u32 *device)
 {
 	const __be32 *addrs = (const void *)path->addresses;
-	struct prefix to = {.bits = p->v6 ? 32 + 128 : 32 + 32, .version = p->v6 ? 6 : 4};
+	struct prefix *to = &p->scratch->prefix;
 
+	*to = (struct prefix){.bits = p->v6 ? 32 + 128 : 32 + 32, .version = p->v6 ? 6 : 4};
 	if (p->v6)
-		__builtin_memcpy(to.address, addrs + 4, 16);
+		__builtin_memcpy(to->address, addrs + 4, 16);
 	else
-		*(__be32 *)to.address = addrs[1];
-	struct exit *exit = bpf_map_lookup_elem(&exits, &to);
+		*(__be32 *)to->address = addrs[1];
+	struct exit *exit = bpf_map_lookup_elem(&exits, to);
 	if (!exit || !(*device = exit->devices[flow % 8]))
 		return BPF_FIB_LKUP_RET_NOT_FWDED;
 	return size > exit->mtu ? BPF_FIB_LKUP_RET_FRAG_NEEDED : BPF_FIB_LKUP_RET_SUCCESS;
@@ -171,17 +162,17 @@ INLINE long find_exit(const struct packet *p, const struct path *path, __u32 siz
 
 /* bpf_fib_lookup does not mark a neighbour as used, so the kernel would never
  * ask again whether it is still there. */
-INLINE void note_next_hop(const struct bpf_fib_lookup *fib)
+INLINE void note_next_hop(const struct bpf_fib_lookup *fib, struct next_hop *hop)
 {
-	struct next_hop hop = {.device = fib->ifindex};
-	__u32 none = 0;
+	__u64 none = 0;
 
+	hop->device = fib->ifindex;
 	if (fib->family == AF_INET6)
-		widen(hop.address, fib->ipv6_dst, true);
+		widen(hop->address, fib->ipv6_dst, true);
 	else
-		widen(hop.address, &fib->ipv4_dst, false);
-	if (!bpf_map_lookup_elem(&next_hops, &hop))
-		bpf_map_update_elem(&next_hops, &hop, &none, BPF_NOEXIST);
+		widen(hop->address, &fib->ipv4_dst, false);
+	if (!bpf_map_lookup_elem(&next_hops, hop))
+		bpf_map_update_elem(&next_hops, hop, &none, BPF_NOEXIST);
 }
 
 /* Gives the packet the path's addresses and ports and a fresh TTL. Checksums
@@ -196,7 +187,7 @@ INLINE bool rewrite(const struct packet *p, const struct path *path, const struc
 	__u32 addresses = change(old_sum, sum_addresses(addrs, p->v6)), hops;
 
 	if (p->hook == XDP && looks_unfinished(p->udp, old_sum))
-		p->udp->check = finish_checksum(p->ctx, p->udp_offset, length);
+		p->udp->check = finish_checksum(p->ctx, p->scratch, p->udp_offset, length);
 	if (p->v6) {
 		__u8 hop_limit = control->hop_limit;
 
@@ -234,7 +225,7 @@ INLINE bool rewrite(const struct packet *p, const struct path *path, const struc
 
 INLINE int give_back(__u64 *reason, __u32 datagrams)
 {
-	*reason += datagrams;
+	add(reason, datagrams);
 	return NOT_FORWARDED;
 }
 
@@ -270,10 +261,10 @@ INLINE int forward(const struct packet *p, struct counters *count)
 	if (p->hook == XDP && frame > MAX_XDP_FRAME)
 		return give_back(&count->returned.too_big, datagrams);
 
-	struct bpf_fib_lookup fib = {};
+	struct bpf_fib_lookup *fib = &p->scratch->fib;
 	__u32 on_wire = p->udp_offset - sizeof(struct ether) + sizeof(struct udp) + segment;
-	long route = find_route(p, path, on_wire, &fib);
-	__u32 device = fib.ifindex;
+	long route = find_route(p, path, on_wire, fib);
+	__u32 device = fib->ifindex;
 	bool addressed = p->hook == XDP || route != BPF_FIB_LKUP_RET_FWD_DISABLED;
 	if (!addressed || on_wire > state->least_mtu) {
 		__u32 exit = 0;
@@ -294,10 +285,10 @@ INLINE int forward(const struct packet *p, struct counters *count)
 		return give_back(&count->returned.egress, datagrams);
 
 	if (addressed) {
-		__builtin_memcpy(p->ether->dst, (__u16 *)fib.dmac, 6);
-		__builtin_memcpy(p->ether->src, (__u16 *)fib.smac, 6);
+		__builtin_memcpy(p->ether->dst, (__u16 *)fib->dmac, 6);
+		__builtin_memcpy(p->ether->src, (__u16 *)fib->smac, 6);
 		if ((now ^ path->seen_ns) >> 31) /* every two seconds */
-			note_next_hop(&fib);
+			note_next_hop(fib, &p->scratch->next_hop);
 	}
 	if (!rewrite(p, path, state, length))
 		return NOT_FORWARDED;
@@ -312,7 +303,7 @@ INLINE int forward(const struct packet *p, struct counters *count)
 	return addressed ? bpf_redirect(device, 0) : bpf_redirect_neigh(device, NULL, 0, 0);
 }
 
-INLINE int forward_xdp(struct xdp_md *ctx, struct counters *count)
+INLINE int forward_xdp(struct xdp_md *ctx, struct scratch *s, struct counters *count)
 {
 	struct ether *ether = (void *)(long)ctx->data;
 	void *end = (void *)(long)ctx->data_end, *ip = ether + 1;
@@ -322,11 +313,11 @@ INLINE int forward_xdp(struct xdp_md *ctx, struct counters *count)
 	    ((ether->dst[0] ^ mac[0]) | (ether->dst[1] ^ mac[1]) | (ether->dst[2] ^ mac[2])))
 		return NOT_FORWARDED;
 	if (ether->type == ETHER_IPV4) {
-		struct packet p = packet_at(XDP, ctx, ether, false);
+		struct packet p = packet_at(XDP, ctx, s, ether, false);
 		return forward(&p, count);
 	}
 	if (ether->type == ETHER_IPV6 && ip + sizeof(struct udp6) <= end) {
-		struct packet p = packet_at(XDP, ctx, ether, true);
+		struct packet p = packet_at(XDP, ctx, s, ether, true);
 		return forward(&p, count);
 	}
 	return NOT_FORWARDED;
@@ -336,24 +327,18 @@ INLINE int forward_xdp(struct xdp_md *ctx, struct counters *count)
 
 /* TC works on a copy of the headers: they need not be in the linear part of the
  * skb, and writing through a pointer would unshare every frame, ours or not. */
-INLINE int forward_tc(struct __sk_buff *skb, struct counters *count)
+INLINE int forward_tc(struct __sk_buff *skb, struct scratch *s, struct counters *count)
 {
-	struct {
-		__u16 align;
-		struct ether ether;
-		struct udp6 room;
-	} ALIGNED(8) copy = {};
-
 	if (skb->pkt_type != PACKET_HOST || skb->vlan_present)
 		return NOT_FORWARDED;
 	if (skb->protocol == ETHER_IPV4 &&
-	    load(TC, skb, 0, &copy.ether, sizeof(struct ether) + sizeof(struct udp4))) {
-		struct packet p = packet_at(TC, skb, &copy.ether, false);
+	    load(TC, skb, 0, &s->ether, sizeof(struct ether) + sizeof(struct udp4))) {
+		struct packet p = packet_at(TC, skb, s, &s->ether, false);
 		return forward(&p, count);
 	}
 	if (skb->protocol == ETHER_IPV6 &&
-	    load(TC, skb, 0, &copy.ether, sizeof(struct ether) + sizeof(struct udp6))) {
-		struct packet p = packet_at(TC, skb, &copy.ether, true);
+	    load(TC, skb, 0, &s->ether, sizeof(struct ether) + sizeof(struct udp6))) {
+		struct packet p = packet_at(TC, skb, s, &s->ether, true);
 		return forward(&p, count);
 	}
 	return NOT_FORWARDED;

@@ -65,6 +65,21 @@ struct udp {
 	__u16 check;
 };
 
+struct udp4 {
+	struct ipv4 ip;
+	struct udp udp;
+};
+
+struct udp6 {
+	struct ipv6 ip;
+	struct udp udp;
+};
+
+/* The start of an IPv6 extension header. */
+struct extension {
+	__u8 next, length, routing_type, segments_left;
+};
+
 /* A flow's 4-tuple. For IPv4 only addrs[0] and addrs[1] are used. */
 struct tuple {
 	__be32 addrs[8];
@@ -115,6 +130,3 @@ INLINE void widen(void *to, const __be32 *from, bool v6)
 
 /* Makes the compiler compute x here, and use this copy from now on. */
 #define pin_register(x) asm volatile("" : "+r"(x))
-
-/* The compiler reuses stack slots, and part of a pointer may not be overwritten. */
-#define wipe_pointer(p) (*(void *volatile *)&(p) = NULL)

@@ -20,12 +20,13 @@ SEC("xdp.frags")
 int weir_xdp(struct xdp_md *ctx)
 {
 	struct counters *count = element(&counters, 0);
-	if (!count)
+	struct scratch *s = element(&scratch, 0);
+	if (!count || !s)
 		return XDP_PASS;
-	int action = forwarding ? forward_xdp(ctx, count) : NOT_FORWARDED;
+	int action = forwarding ? forward_xdp(ctx, s, count) : NOT_FORWARDED;
 	if (action != NOT_FORWARDED)
 		return action;
-	enum verdict verdict = classify(XDP, ctx, count);
+	enum verdict verdict = classify(XDP, ctx, s, count);
 	return verdict == PASS ? XDP_PASS : verdict == DROP ? XDP_DROP : XDP_REDIRECT;
 }
 
@@ -33,12 +34,13 @@ SEC("tc")
 int weir_tc(struct __sk_buff *skb)
 {
 	struct counters *count = element(&counters, 0);
-	if (!count)
+	struct scratch *s = element(&scratch, 0);
+	if (!count || !s)
 		return TC_NEXT;
-	int action = forward_tc(skb, count);
+	int action = forward_tc(skb, s, count);
 	if (action != NOT_FORWARDED)
 		return action;
-	return classifying && classify(TC, skb, count) == DROP ? TC_DROP : TC_NEXT;
+	return classifying && classify(TC, skb, s, count) == DROP ? TC_DROP : TC_NEXT;
 }
 
 /* Where there is no tcx, this filter calls weir_tc. A filter outlives its
@@ -50,11 +52,11 @@ int weir_clsact(struct __sk_buff *skb)
 	return TC_NEXT;
 }
 
-INLINE struct listener *listener_of(const struct bpf_sock *sk)
+INLINE struct listener *listener_of(const struct bpf_sock *sk, struct endpoint *bound)
 {
-	struct endpoint bound = {.port = sk->src_port};
-	__be32 *words = (void *)bound.address;
+	__be32 *words = (void *)bound->address;
 
+	bound->port = sk->src_port;
 	if (sk->family == AF_INET6) {
 		words[0] = sk->src_ip6[0];
 		words[1] = sk->src_ip6[1];
@@ -66,7 +68,7 @@ INLINE struct listener *listener_of(const struct bpf_sock *sk)
 		pin_register(address);
 		widen(words, &address, false);
 	}
-	return bpf_map_lookup_elem(&listeners, &bound);
+	return bpf_map_lookup_elem(&listeners, bound);
 }
 
 INLINE bool load_tuple(struct sk_reuseport_md *md, struct tuple *t)
@@ -86,56 +88,57 @@ SEC("sk_reuseport")
 int weir_socket(struct sk_reuseport_md *md)
 {
 	struct counters *count = element(&counters, 0);
-	if (!count)
+	struct scratch *s = element(&scratch, 0);
+	if (!count || !s)
 		return SK_PASS;
-	struct listener *listener = listener_of(md->sk);
+	struct listener *listener = listener_of(md->sk, &s->bound);
 	if (!listener)
 		goto missed;
 
-	struct wireguard m = {};
+	struct wireguard *m = &s->wireguard;
 	__u32 bucket = NO_BUCKET;
-	if (listener->tunnel && !bpf_skb_load_bytes(md, sizeof(struct udp), &m, sizeof(m)))
-		bucket = bucket_by_index(&m);
+	if (listener->tunnel && !bpf_skb_load_bytes(md, sizeof(struct udp), m, sizeof(*m)))
+		bucket = bucket_by_index(m);
 	bool by_index = bucket != NO_BUCKET;
 	if (!by_index) {
-		struct tuple t = {};
+		struct tuple *t = &s->datagram.tuple;
 
-		if (!load_tuple(md, &t))
+		if (!load_tuple(md, t))
 			goto missed;
-		bucket = bucket_by_hash(&t);
+		bucket = bucket_by_hash(t);
 	}
 	struct bucket *b = element(&buckets, bucket);
 	if (!b)
 		goto missed;
-	__u32 socket = listener->first_socket + b->worker;
+	__u64 socket = listener->first_socket + b->worker;
 	if (bpf_sk_select_reuseport(md, &sockets, &socket, 0))
 		goto missed;
 	count->steered.index += by_index;
 	count->steered.hash += !by_index;
 	return SK_PASS;
 missed:
-	count->steered.missed++;
+	add(&count->steered.missed, 1);
 	return SK_PASS;
 }
 
-INLINE __u32 *find_peer(struct __sk_buff *skb)
+INLINE __u32 *find_peer(struct __sk_buff *skb, struct scratch *s)
 {
-	struct prefix to = {};
-	__u8 first = 0;
+	struct prefix *to = &s->prefix;
+	__u8 *first = &s->udp4.ip.version_length;
 
-	if (bpf_skb_load_bytes(skb, 0, &first, 1))
+	if (bpf_skb_load_bytes(skb, 0, first, 1))
 		return NULL;
-	to.version = first >> 4;
-	if (to.version == 6) {
-		to.bits = 32 + 128;
-		if (bpf_skb_load_bytes(skb, offsetof(struct ipv6, addrs[4]), to.address, 16))
+	*to = (struct prefix){.version = *first >> 4};
+	if (to->version == 6) {
+		to->bits = 32 + 128;
+		if (bpf_skb_load_bytes(skb, offsetof(struct ipv6, addrs[4]), to->address, 16))
 			return NULL;
 	} else {
-		to.bits = 32 + 32;
-		if (bpf_skb_load_bytes(skb, offsetof(struct ipv4, addrs[1]), to.address, 4))
+		to->bits = 32 + 32;
+		if (bpf_skb_load_bytes(skb, offsetof(struct ipv4, addrs[1]), to->address, 4))
 			return NULL;
 	}
-	return bpf_map_lookup_elem(&hosts, &to) ?: bpf_map_lookup_elem(&prefixes, &to);
+	return bpf_map_lookup_elem(&hosts, to) ?: bpf_map_lookup_elem(&prefixes, to);
 }
 
 /* Chooses the TUN queue of a packet on its way into a tunnel. */
@@ -143,14 +146,15 @@ SEC("socket")
 int weir_tun(struct __sk_buff *skb)
 {
 	struct counters *count = element(&counters, 0);
-	if (!count)
+	struct scratch *s = element(&scratch, 0);
+	if (!count || !s)
 		return 0;
-	__u32 *bucket = find_peer(skb);
+	__u32 *bucket = find_peer(skb, s);
 	struct bucket *b = bucket ? element(&buckets, *bucket) : NULL;
 	if (!b) {
-		count->steered.unrouted++;
+		add(&count->steered.unrouted, 1);
 		return 0;
 	}
-	count->steered.route++;
+	add(&count->steered.route, 1);
 	return b->worker;
 }

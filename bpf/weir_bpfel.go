@@ -175,6 +175,7 @@ const (
 	weirMapNextHops    = "next_hops"
 	weirMapPaths       = "paths"
 	weirMapPrefixes    = "prefixes"
+	weirMapScratch     = "scratch"
 	weirMapSockets     = "sockets"
 	weirMapTcProgram   = "tc_program"
 	weirMapWorkerCpus  = "worker_cpus"
@@ -262,6 +263,7 @@ type weirMapSpecs struct {
 	NextHops   *ebpf.MapSpec `ebpf:"next_hops"`
 	Paths      *ebpf.MapSpec `ebpf:"paths"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
 	Sockets    *ebpf.MapSpec `ebpf:"sockets"`
 	TcProgram  *ebpf.MapSpec `ebpf:"tc_program"`
 	WorkerCpus *ebpf.MapSpec `ebpf:"worker_cpus"`
@@ -317,6 +319,7 @@ type weirMaps struct {
 	NextHops   *ebpf.Map `ebpf:"next_hops"`
 	Paths      *ebpf.Map `ebpf:"paths"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Scratch    *ebpf.Map `ebpf:"scratch"`
 	Sockets    *ebpf.Map `ebpf:"sockets"`
 	TcProgram  *ebpf.Map `ebpf:"tc_program"`
 	WorkerCpus *ebpf.Map `ebpf:"worker_cpus"`
@@ -342,6 +345,7 @@ func (m *weirMaps) Close() error {
 		m.NextHops,
 		m.Paths,
 		m.Prefixes,
+		m.Scratch,
 		m.Sockets,
 		m.TcProgram,
 		m.WorkerCpus,

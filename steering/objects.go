@@ -118,7 +118,9 @@ func (o *objects) program(name string, on []string, own map[string]*ebpf.Map) (*
 	used := map[string]*ebpf.Map{}
 	maps.Copy(used, o.maps)
 	maps.Copy(used, own)
-	maps.DeleteFunc(s.Maps, func(name string, _ *ebpf.MapSpec) bool { return used[name] == nil && name != ".rodata" })
+	maps.DeleteFunc(s.Maps, func(name string, _ *ebpf.MapSpec) bool {
+		return used[name] == nil && name != ".rodata" && name != "scratch"
+	})
 	maps.DeleteFunc(s.Variables, func(_ string, v *ebpf.VariableSpec) bool { return v.SectionName != ".rodata" })
 	c, err := ebpf.NewCollectionWithOptions(s, ebpf.CollectionOptions{MapReplacements: used})
 	if err != nil {

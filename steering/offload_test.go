@@ -44,6 +44,12 @@ func carries(t *testing.T, sender *net.UDPConn, to netip.AddrPort, receiver *net
 		_ = unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_SEGMENT, min(count-1, 1)*size)
 	})
 	_, err := sender.WriteToUDPAddrPort(payload, to)
+	if errors.Is(err, unix.EIO) { // Linux 6.1 sends no train without checksum offload
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_UDP, unix.UDP_SEGMENT, 0) })
+		for datagram := range slices.Chunk(payload, size) {
+			_, err = sender.WriteToUDPAddrPort(datagram, to)
+		}
+	}
 	labtest.Must(t, err)
 	labtest.Must(t, receiver.SetReadDeadline(time.Now().Add(20*time.Second)))
 	for i := range count {
@@ -195,7 +201,7 @@ func TestAnsweredFlowsHaveFirstClaim(t *testing.T) {
 	}
 	install(t, k, nthFlow(3, true))
 	install(t, k, nthFlow(4, true))
-	if !full(nthFlow(5, true)) || !full(nthFlow(5, true)) || !k.Counts(unanswered).Revoked || k.Counts(answered).Revoked {
+	if !full(nthFlow(5, true)) || !full(nthFlow(6, true)) || !k.Counts(unanswered).Revoked || k.Counts(answered).Revoked {
 		t.Fatal("a full table should refuse, and revoke the unanswered flow alone")
 	}
 	k.Remove(unanswered)

@@ -77,3 +77,20 @@ func TestLoadWithoutPrivilegeSaysWhatIsMissing(t *testing.T) {
 		t.Errorf("got %v, want an error that names CAP_BPF", err)
 	}
 }
+
+func TestAttachingNeedsNoMorePrivilege(t *testing.T) {
+	newNetwork(t, true)
+	for _, mode := range []spec.OffloadMode{spec.OffloadXDP, spec.OffloadTC} {
+		labtest.Must(t, withCapabilities(func() error {
+			k, err := Load(Config{Workers: 1, Buckets: 8, Offload: mode, OffloadFlows: 4})
+			if err != nil {
+				return err
+			}
+			err = k.Attach("front")
+			if _, result := k.Install(flow4.offload()); result != spec.Offloaded {
+				t.Errorf("%s: Install: result %d", mode, result)
+			}
+			return errors.Join(err, k.Close())
+		}, unix.CAP_BPF, unix.CAP_NET_ADMIN))
+	}
+}

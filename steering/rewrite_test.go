@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
@@ -241,4 +242,26 @@ func TestRouteMTU(t *testing.T) {
 		in, _ = b.up(make([]byte, 1315-8-b.in[0].udpAt()))
 		labtest.Eventually(t, "one byte more goes to the worker", func() bool { got, _ := b.run(in, 0); return got == passed })
 	})
+}
+
+// BenchmarkForward reports the time inside a program. It runs once for each
+// call, as it changes its frame, so the figure includes reading the clock.
+func BenchmarkForward(b *testing.B) {
+	for _, program := range []string{"weir_xdp", "weir_tc"} {
+		for name, e := range map[string]ends{"IPv4": flow4, "IPv6": flow6} {
+			b.Run(program+"/"+name, func(b *testing.B) {
+				node := newBench(b, program, e)
+				in, _ := node.up(make([]byte, 128))
+				var total time.Duration
+				for b.Loop() {
+					_, took, err := node.Benchmark(in, 1, nil)
+					if err != nil {
+						b.Fatal(err)
+					}
+					total += took
+				}
+				b.ReportMetric(float64(total)/float64(b.N), "ns/op")
+			})
+		}
+	}
 }

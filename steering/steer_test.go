@@ -62,7 +62,11 @@ func listen(t testing.TB, k *Kernel, addr string, tunnel int) []int {
 
 // reader waits for a packet on any of fds, reads it, and returns the index of
 // its descriptor, or -1.
-func reader(fds []int) int {
+func reader(fds []int) int { return readerOf(fds, "") }
+
+// readerOf skips the packets that do not end in suffix.
+func readerOf(fds []int, suffix string) int {
+	buf := make([]byte, 2048)
 	polls := make([]unix.PollFd, len(fds))
 	for i, fd := range fds {
 		polls[i] = unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}
@@ -70,8 +74,10 @@ func reader(fds []int) int {
 	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); {
 		_, _ = unix.Poll(polls, 1000)
 		for i, p := range polls {
-			if p.Revents&unix.POLLIN != 0 {
-				_, _ = unix.Read(fds[i], make([]byte, 2048))
+			if p.Revents&unix.POLLIN == 0 {
+				continue
+			}
+			if n, err := unix.Read(fds[i], buf); err == nil && strings.HasSuffix(string(buf[:n]), suffix) {
 				return i
 			}
 		}
@@ -218,8 +224,6 @@ func openTUN(t *testing.T, queues int) (fds []int) {
 		fds = append(fds, fd)
 	}
 	here := labtest.Here(t)
-	labtest.Must(t, here.Sysctl("net/ipv6/conf/tun0/addr_gen_mode", "1"))
-	labtest.Must(t, here.Sysctl("net/ipv6/conf/tun0/router_solicitations", "0"))
 	labtest.Must(t, here.SetUp("tun0"))
 	labtest.Must(t, here.AddAddrs("tun0", "192.0.2.1/32", "2001:db8::1/128"))
 	labtest.Must(t, here.SetRoutes(netlab.Route{To: "10.0.0.0/8", Dev: "tun0"}, netlab.Route{To: "fd00::/8", Dev: "tun0"}))
@@ -234,9 +238,9 @@ func TestPlaintextGoesToItsPeersQueue(t *testing.T) {
 		conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(netip.MustParseAddr(to), 9)))
 		labtest.Must(t, err)
 		defer conn.Close()
-		_, err = conn.Write([]byte("x"))
+		_, err = conn.Write([]byte("plaintext"))
 		labtest.Must(t, err)
-		if got := reader(queues); got != want {
+		if got := readerOf(queues, "plaintext"); got != want {
 			t.Errorf("%s went to queue %d, want %d", to, got, want)
 		}
 	}
@@ -256,11 +260,11 @@ func TestPlaintextGoesToItsPeersQueue(t *testing.T) {
 	expect("10.1.0.5", 1)
 
 	// More addresses than the hash table holds.
-	routes := make([]spec.Route, 270_000)
+	routes := make([]spec.Route, 270_001)
 	for i := range routes {
 		routes[i] = spec.Route{Prefix: netip.PrefixFrom(nthAddr(10, 1<<20+i, 0).Addr(), 32), Bucket: i % 1024}
 	}
-	routes = append(routes, spec.Route{Prefix: routes[1].Prefix, Bucket: 3})
+	routes[270_000] = spec.Route{Prefix: routes[1].Prefix, Bucket: 3}
 	start := time.Now()
 	labtest.Must(t, k.AddRoutes(7, routes))
 	t.Logf("%d routes took %v", len(routes), time.Since(start))
