@@ -97,7 +97,7 @@ func field(w io.Writer, name, value string) {
 }
 
 func traffic(t api.Traffic) string {
-	return fmt.Sprintf("%s packets, %s", table.Count(t.Packets), table.Bytes(t.Bytes))
+	return fmt.Sprintf("%s packet%s, %s", table.Count(t.Packets), table.If(t.Packets != 1, "s"), table.Bytes(t.Bytes))
 }
 
 // counters lists those that are not zero.

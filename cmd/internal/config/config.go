@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"net/netip"
+	"strings"
 
 	"weir/cmd/internal/text"
 	"weir/cmd/internal/wgconf"
@@ -77,6 +78,9 @@ func parse(path string, raw []byte, flags Flags, host Host) (*Config, error) {
 	source, _, err := text.Decode(raw)
 	if err != nil {
 		return fail(err.Error())
+	}
+	if strings.TrimSpace(source) == "" {
+		return fail("the file is empty")
 	}
 	root, err := parseTree(path, source)
 	if err != nil {

@@ -115,7 +115,8 @@ func with(old, replacement string) string { return strings.Replace(minimal, old,
 func node(keys string) string             { return "[node]\n" + keys + "\n" + minimal }
 
 var faults = []struct{ source, want string }{
-	{"", "weir.toml: nothing to serve"},
+	{"", "weir.toml: the file is empty"},
+	{"[node]", "weir.toml: nothing to serve"},
 	{"[Interface]\nListenPort = 1\n", "weir.toml: this is a wg-quick file"},
 	{"\xff\xfea", "odd number of bytes"},
 	{node("wokers = 2"), `:2: unknown key "wokers" in [node]; the nearest known key is "workers"`},

@@ -4,6 +4,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -13,6 +14,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/config"
@@ -150,7 +153,16 @@ func (d *daemon) startServices(cfg *config.Config) error {
 		wanted[i] = datapath.Service{Service: s, Pool: pool}
 		d.services = append(d.services, service{wanted[i], pool})
 	}
-	return d.node.Apply(wanted)
+	switch err := d.node.Apply(wanted); {
+	case errors.Is(err, unix.EACCES):
+		return fmt.Errorf("%w; a port below 1024 needs root or CAP_NET_BIND_SERVICE", err)
+	case errors.Is(err, unix.EADDRNOTAVAIL):
+		return fmt.Errorf("%w; give the host that address, as in `ip address add ADDRESS dev lo`", err)
+	case errors.Is(err, unix.EADDRINUSE):
+		return fmt.Errorf("%w; `ss -ulpn` shows who has the port", err)
+	default:
+		return err
+	}
 }
 
 func (d *daemon) startBalancer(ctx context.Context) {

@@ -1,9 +1,11 @@
 package daemon
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"weir/cmd/internal/config"
 	"weir/internal/inet"
@@ -30,6 +32,14 @@ func (d *daemon) loadKernel(key inet.Key) error {
 	if s.CPUMap {
 		c.CPUs = s.Workers.CPUs
 	}
+	// Load replaces the pins it finds, and daemons that differ only in
+	// --run-dir have the same directory for them.
+	if release, err := holdDir(c.PinDir); err == nil {
+		release()
+	} else if errors.Is(err, unix.EWOULDBLOCK) {
+		d.fallBack("pinned maps", "unpinned maps", fmt.Errorf("another daemon has its pins in %s; choose another --instance or --pin-dir", c.PinDir))
+		c.PinDir = ""
+	}
 	k, err := steering.Load(c)
 	if err != nil {
 		if setting := s.NeedsBPF(); setting != "" {
@@ -42,12 +52,28 @@ func (d *daemon) loadKernel(key inet.Key) error {
 		return nil
 	}
 	d.kernel = k
+	if release, err := holdDir(c.PinDir); err == nil {
+		d.undo = append(d.undo, release)
+	}
 	d.undo = append(d.undo, func() {
 		if err := k.Close(); err != nil {
 			d.Log.Warn("could not unload eBPF", "error", err)
 		}
 	})
 	return d.attach()
+}
+
+// holdDir locks a directory until release is called or the process ends.
+func holdDir(path string) (release func(), err error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return func() { unix.Close(fd) }, nil
 }
 
 func (d *daemon) attach() error {

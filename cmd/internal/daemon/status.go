@@ -17,6 +17,9 @@ func (d *daemon) Status() (api.Status, error) {
 	node := d.node.Stats()
 	node.Drops.Add(&kernel.Drops)
 	tunnels, tunnelFallbacks := d.tunnels.Status()
+	kernel.Devices = slices.DeleteFunc(kernel.Devices, func(device stats.Device) bool {
+		return slices.ContainsFunc(tunnels, func(t api.Tunnel) bool { return t.Name == device.Name })
+	})
 	s := api.Status{
 		Build: d.Build, Instance: d.Instance.Name, PID: os.Getpid(), ConfigFile: d.configFile,
 		StartedAt: d.started, UptimeSeconds: seconds(time.Since(d.started)),

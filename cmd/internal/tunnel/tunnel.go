@@ -5,10 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"iter"
 	"log/slog"
 	"maps"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -45,6 +47,9 @@ func start(ctx context.Context, c config.Tunnel, o Options, failed chan<- error)
 	t := &tunnel{name: c.Name, datapath: o.Datapath, log: o.Log.With("tunnel", c.Name), names: f.Names}
 	if t.path, err = filepath.Abs(f.Path); err != nil {
 		return nil, err
+	}
+	if info, err := os.Stat(t.path); err == nil && info.Mode()&0o004 != 0 && f.PrivateKey != (spec.Key{}) {
+		t.log.Warn("the file holds a private key and is readable by all", "file", t.path)
 	}
 	if c.RunHooks {
 		t.hooks = f.Hooks
@@ -91,7 +96,9 @@ func start(ctx context.Context, c config.Tunnel, o Options, failed chan<- error)
 }
 
 func (t *tunnel) create(mtu int, settings *wgconf.Interface, change spec.TunnelChange) (err error) {
-	if err := t.datapath.AddTunnel(t.name, mtu, change); err != nil {
+	if err := t.datapath.AddTunnel(t.name, mtu, change); errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; a tunnel needs root, or CAP_NET_ADMIN and access to /dev/net/tun", err)
+	} else if err != nil {
 		return err
 	}
 	t.undo = append(t.undo, func() { t.report(t.datapath.RemoveTunnel(t.name)) })

@@ -49,13 +49,20 @@ func isSpace(r rune) bool {
 	return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' || r == '\x1a'
 }
 
-func trim(s string) string { return strings.TrimFunc(s, isSpace) }
+func visibleASCII(c byte) bool { return ' ' < c && c < utf8.RuneSelf }
+
+func trim(s string) string {
+	if s = strings.TrimSpace(s); s == "" || visibleASCII(s[0]) && visibleASCII(s[len(s)-1]) {
+		return s // much the faster way, and a big file has a million values
+	}
+	return strings.TrimFunc(s, isSpace)
+}
 
 // squeeze deletes all white space, as wg does.
 func squeeze(s string) string {
 	s = trim(s)
 	for i := range len(s) {
-		if s[i] <= ' ' || s[i] >= utf8.RuneSelf {
+		if !visibleASCII(s[i]) {
 			return strings.Join(strings.FieldsFunc(s, isSpace), "")
 		}
 	}

@@ -60,7 +60,7 @@ func ParseDocument(path string, raw []byte) (*Document, error) {
 	expect := min(strings.Count(source, "[Peer]"), spec.MaxPeers)
 	p := parser{
 		Document: Document{
-			file:     &File{Path: path, Changes: make([]spec.PeerChange, 0, expect), Names: map[spec.Key]string{}},
+			file:     &File{Path: path, Changes: make([]spec.PeerChange, 0, expect), Names: make(map[spec.Key]string, min(expect, strings.Count(source, "#")))},
 			source:   source,
 			encoding: encoding,
 			blocks:   make([]block, 0, expect),
