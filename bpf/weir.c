@@ -65,7 +65,7 @@ INLINE struct listener *listener_of(const struct bpf_sock *sk, struct endpoint *
 	} else {
 		__be32 address = sk->src_ip4;
 
-		pin_register(address);
+		pin_register(address); /* a socket's fields can be read only at fixed offsets */
 		widen(words, &address, false);
 	}
 	return bpf_map_lookup_elem(&listeners, bound);

@@ -130,8 +130,8 @@ func (o *objects) program(name string, on []string, own map[string]*ebpf.Map) (*
 	return c.DetachProgram(name), nil
 }
 
-// view maps an array of Ts into our memory, until close. All of it becomes
-// resident at once.
+// view maps an array of Ts into our memory, until close. Older kernels make
+// all of it resident at once.
 func view[T any](o *objects, name string) ([]T, error) {
 	m := o.maps[name]
 	b, err := unix.Mmap(m.FD(), 0, int(m.MaxEntries())*int(m.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -162,13 +163,15 @@ func TestWhatIsNotExactGoesToTheWorker(t *testing.T) {
 		b.k.SetBackend(9, 0)
 		b.forwards(t, "a live backend's", in, out, 0)
 
+		// From here the program must notice by itself.
+		b.k.watcher.stop()
+		b.k.offload.control.LeaseNs += uint64(time.Hour)
 		labtest.Must(t, b.node.SetMTU("back", 1280))
 		b.passes(t, "one above a lowered MTU", in, 0)
 		labtest.Must(t, b.node.SetMTU("back", 1500))
 
 		to := b.ends.backend.Addr()
 		hole := &netlink.Route{Dst: netlink.NewIPNet(to.AsSlice()), Type: unix.RTN_BLACKHOLE}
-		b.k.watcher.stop() // or it would revoke the flow
 		labtest.Must(t, netlink.RouteAdd(hole))
 		b.passes(t, "one with no route", in, 0)
 		labtest.Must(t, netlink.RouteDel(hole))
@@ -176,12 +179,11 @@ func TestWhatIsNotExactGoesToTheWorker(t *testing.T) {
 		b.out[0].dstMAC = []byte{2, 0, 0, 0, 0, 9}
 		b.setNeighbour(t, "back", to, b.out[0].dstMAC, netlink.NUD_PERMANENT)
 		_, out = b.up(make([]byte, 1300))
-		b.k.watcher.beat()
 		b.forwards(t, "one for a neighbour that moved", in, out, 0)
 		b.setNeighbour(t, "back", to, nil, netlink.NUD_FAILED)
 		b.passes(t, "one with no neighbour", in, 0)
 
-		b.k.offload.control.LeaseNs -= uint64(2 * lease)
+		b.k.offload.control.LeaseNs = b.k.offload.now() - uint64(time.Second)
 		b.passes(t, "one after the lease", in, 0)
 		want := stats.Returned{Revoked: 2, TooBig: 2, NoRoute: 1, NoNeighbour: 1}
 		if got := snapshot(t, b.k).Offload.Returned; got != want {
@@ -263,5 +265,35 @@ func BenchmarkForward(b *testing.B) {
 				b.ReportMetric(float64(total)/float64(b.N), "ns/op")
 			})
 		}
+	}
+}
+
+func TestLearnedPathMTU(t *testing.T) {
+	for _, forwarding := range []bool{false, true} {
+		t.Run(strconv.FormatBool(forwarding), func(t *testing.T) {
+			// The client's namespace is a router, with a narrow link behind it.
+			n, far := newNetwork(t, forwarding), labtest.NS(t)
+			labtest.Must(t, netlab.Veth{
+				A:   netlab.End{NS: n.client, Name: "narrow", Addrs: []string{"203.0.113.1/24", "2001:db8:f::1/64"}},
+				B:   netlab.End{NS: far, Name: "eth0", Addrs: []string{"203.0.113.2/24", "2001:db8:f::2/64"}},
+				MTU: 1280,
+			}.Create())
+			labtest.Must(t, n.client.Forward())
+			labtest.Must(t, n.node.SetRoutes(netlab.Route{To: "0.0.0.0/0", Via: "198.51.100.2"}, netlab.Route{To: "::/0", Via: "2001:db8:c::2"}))
+			k := n.attach(t, Config{Offload: spec.OffloadTC, OffloadFlows: 8})
+			for client, e := range map[string]ends{"203.0.113.2:4000": flow4, "[2001:db8:f::2]:4000": flow6} {
+				e.client = addrPort(client)
+				openUDP(t, n.node, e.listen) // the kernel heeds ICMP only about a socket's packets
+				backend, h := openUDP(t, n.backend, e.backend), install(t, k, e.offload())
+				before := snapshot(t, k).Offload.Returned.TooBig
+				labtest.Eventually(t, "a datagram is too big", func() bool {
+					_, _ = backend.WriteToUDPAddrPort(make([]byte, 1300), e.upstream)
+					return snapshot(t, k).Offload.Returned.TooBig > before
+				})
+				if k.Counts(h).DownPackets == 0 {
+					t.Error("it was too big before the router said so")
+				}
+			}
+		})
 	}
 }

@@ -25,7 +25,7 @@ func (t *tunnel) close() {
 	}
 }
 
-// mapIndexes is put off until there is a tunnel, as it adds 16 MiB to the process.
+// mapIndexes is put off until there is a tunnel, as it can add 16 MiB to the process.
 func (k *Kernel) mapIndexes() error {
 	if k.indexes.Load() != nil {
 		return nil
