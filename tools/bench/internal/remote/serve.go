@@ -46,8 +46,9 @@ func serve(ctx context.Context, l net.Listener, handler http.Handler) error {
 	case err := <-done:
 		return fmt.Errorf("serve on %s: %w", l.Addr(), err)
 	case <-ctx.Done():
-		defer func() { <-done }()
-		return server.Shutdown(context.WithoutCancel(ctx))
+		err := server.Shutdown(context.WithoutCancel(ctx))
+		<-done
+		return err
 	}
 }
 
