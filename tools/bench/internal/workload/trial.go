@@ -114,9 +114,22 @@ type window struct {
 }
 
 // onLoadCPU runs f with this whole process on the load's CPU, so that not even
-// its garbage collector takes the device's.
+// its garbage collector takes the device's. Across machines only f is pinned,
+// as it would starve the thread that follows the sink's count.
 func (t *trial) onLoadCPU(f func() error) error {
 	runtime.GC()
+	if t.Remote != nil {
+		done := make(chan error)
+		go func() {
+			runtime.LockOSThread() // for good: the pinned thread ends with f
+			err := netlab.OnCPUs(t.LoadCPU)()
+			if err == nil {
+				err = f()
+			}
+			done <- err
+		}()
+		return <-done
+	}
 	if err := meter.Pin(os.Getpid(), t.LoadCPU); err != nil {
 		return err
 	}
