@@ -18,7 +18,11 @@ const knownIndex = 0x12345678
 // and a tunnel on port 51820 of all.
 func classifier(t testing.TB) *Kernel {
 	k := load(t, Config{})
-	labtest.Must(t, k.Attach("lo"))
+	// Not Attach: fuzzing processes share a namespace, and a device takes one program.
+	var err error
+	k.watcher, err = startWatcher(k.objects, nil, k.config.Log)
+	labtest.Must(t, err)
+	k.watcher.follow(nil)
 	listen(t, k, "203.0.113.1:53", 0)
 	listen(t, k, "[2001:db8:f::1]:53", 0)
 	listen(t, k, "0.0.0.0:51820", 1)
