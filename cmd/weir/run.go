@@ -32,7 +32,7 @@ func runCommand() *cli.Command {
 			&cli.StringSliceFlag{Name: "tunnel", Usage: "without a file: terminate WireGuard as the wg-quick `FILE` says"},
 			boolFlag("run-hooks", "run that file's PreUp, PostUp, PreDown and PostDown commands"),
 			&cli.IntFlag{Name: "workers", Usage: "run `N` workers", Base: 10, DefaultText: "one for each CPU"},
-			&cli.StringFlag{Name: "engine", Usage: "the I/O engine's `NAME`: auto, uring or mmsg"},
+			&cli.StringFlag{Name: "engine", Usage: "the I/O engine's `NAME`: auto, uring, sqpoll or mmsg"},
 			&cli.StringFlag{Name: "steering", Usage: "the steering `MODE`: auto, ebpf or hash"},
 			&cli.StringFlag{Name: "offload", Usage: "the offload `MODE`: auto, xdp, tc or off"},
 			&cli.StringSliceFlag{Name: "interface", Usage: "attach to the device `NAME`"},
