@@ -35,7 +35,7 @@ func (s *show) play(ctx context.Context) error {
 	if err := s.build(); err != nil {
 		return fmt.Errorf("set up the demo: %w", err)
 	}
-	for _, scene := range []func(context.Context) error{s.introduce, s.dns, s.quic, s.spread, s.moves} {
+	for _, scene := range []func(context.Context) error{s.introduce, s.dns, s.quic, s.spread, s.moves, s.tunnel} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -126,13 +126,8 @@ func (s *show) moves(ctx context.Context) error {
 	s.heading("Moves: the buckets of %d busy flows change workers for %v", clients, duration)
 	var flows []*numbered.Flow
 	for range clients {
-		conn, err := s.Clients.DialUDP(vip(echoPort))
+		flow, err := s.open(vip(echoPort), numbered.Shape{Size: 200, Window: 4})
 		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		flow := numbered.NewFlow(conn, numbered.Shape{Size: 200, Window: 4})
-		if err := flow.Exchange(1).Err(); err != nil {
 			return err
 		}
 		flows = append(flows, flow)

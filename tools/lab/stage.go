@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -31,6 +30,8 @@ type stage struct {
 	site.Site
 	weir     *node.Node
 	identity *quicfile.Identity
+	keys     tunnelKeys
+	noTunnel error // why there is none
 	undo     []func()
 }
 
@@ -98,6 +99,17 @@ func (s *stage) serveEcho(addr netip.Addr) (stop func(), err error) {
 	return echo.Close, nil
 }
 
+// open starts a numbered flow, and waits for its first reply.
+func (s *stage) open(to netip.AddrPort, shape numbered.Shape) (*numbered.Flow, error) {
+	conn, err := s.Clients.DialUDP(to)
+	if err != nil {
+		return nil, err
+	}
+	s.later(func() { _ = conn.Close() })
+	flow := numbered.NewFlow(conn, shape)
+	return flow, flow.Exchange(1).Err()
+}
+
 func vip(port uint16) netip.AddrPort { return netip.AddrPortFrom(site.V4.VIPs[0], port) }
 
 // config leaves offload and rebalancing off: the demo is about the workers,
@@ -122,8 +134,12 @@ func (s *stage) startWeir() (err error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	file := filepath.Join(dir, "weir.toml")
-	if err := os.WriteFile(file, []byte(config()), 0o600); err != nil {
+	tunnel, err := s.prepareTunnel()
+	if err != nil {
+		return err
+	}
+	const file = dir + "/weir.toml"
+	if err := os.WriteFile(file, []byte(config()+tunnel), 0o600); err != nil {
 		return err
 	}
 	// The binary's own path may lie under /run, which is covered now.

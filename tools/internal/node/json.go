@@ -61,6 +61,7 @@ type Worker struct {
 	Load                  float64 `json:"load_per_second"`
 	In, Out               Traffic
 	Handoffs              int
+	Drops                 Drops
 }
 
 // Bucket is an element of "weir bucket list".

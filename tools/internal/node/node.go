@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,11 +26,12 @@ const patience = time.Minute
 
 // Config says how to run a daemon.
 type Config struct {
-	Binary string
-	Dir    string   // for its control socket and its log
-	Args   []string // after "weir run"
-	Env    []string
-	Setup  []func() error // as for netlab.NS.Start
+	Binary  string
+	Dir     string   // for its control socket and its log
+	Args    []string // after "weir run"
+	Env     []string
+	Wrapper []string       // a command, such as prlimit, that ends by executing weir
+	Setup   []func() error // as for netlab.NS.Start
 }
 
 // Node is a running daemon.
@@ -52,7 +54,7 @@ func Start(ns *netlab.NS, c Config) (*Node, error) {
 		return nil, err
 	}
 	defer log.Close()
-	cmd := n.command(context.Background(), append([]string{"run"}, c.Args...))
+	cmd := n.command(context.Background(), slices.Concat(c.Wrapper, []string{c.Binary, "run"}, c.Args))
 	cmd.Stdout, cmd.Stderr = log, log
 	if n.Process, err = ns.Start(cmd, c.Setup...); err != nil {
 		return nil, err
@@ -85,8 +87,8 @@ func (n *Node) Log() string {
 	return string(bytes.TrimSpace(text))
 }
 
-func (n *Node) command(ctx context.Context, args []string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, n.config.Binary, args...)
+func (n *Node) command(ctx context.Context, argv []string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(append(os.Environ(), "WEIR_RUN_DIR="+n.RunDir()), n.config.Env...)
 	return cmd
 }
@@ -96,7 +98,7 @@ func (n *Node) Run(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	var stdout, stderr strings.Builder
-	cmd := n.command(ctx, args)
+	cmd := n.command(ctx, append([]string{n.config.Binary}, args...))
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); err != nil {
 		return stdout.String(), fmt.Errorf("weir %s: %w: %s", strings.Join(args, " "), err, strings.TrimSpace(stderr.String()))
@@ -106,7 +108,7 @@ func (n *Node) Run(args ...string) (string, error) {
 
 // Ask runs a command with --json and decodes its answer.
 func Ask[T any](n *Node, args ...string) (answer T, err error) {
-	out, err := n.Run(append(args[:len(args):len(args)], "--json")...)
+	out, err := n.Run(slices.Concat(args, []string{"--json"})...)
 	if err != nil {
 		return answer, err
 	}
