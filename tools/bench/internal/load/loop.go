@@ -27,6 +27,9 @@ type Loop struct {
 	Source    Source
 	Delivered func() uint64 // the far end's running count
 	Window    int           // the most packets in flight
+	// Shared says that the device uses the load's CPU too. The loop then sleeps
+	// while it waits, where spinning would keep the CPU for a whole time slice.
+	Shared bool
 }
 
 // For sends for d, and then waits for the packets in flight.
@@ -65,6 +68,9 @@ func (l Loop) run(d time.Duration, packets uint64) (Tally, error) {
 				return t, err
 			}
 			t.Sent += uint64(burst)
+		case l.Shared:
+			nap := unix.NsecToTimespec((100 * time.Microsecond).Nanoseconds())
+			_ = unix.Nanosleep(&nap, nil) // waking early does no harm
 		default:
 			pause()
 		}

@@ -47,7 +47,9 @@ func serve(ctx context.Context, l net.Listener, handler http.Handler) error {
 		return fmt.Errorf("serve on %s: %w", l.Addr(), err)
 	case <-ctx.Done():
 		err := server.Shutdown(context.WithoutCancel(ctx))
-		<-done
+		if ended := <-done; !errors.Is(ended, http.ErrServerClosed) {
+			return ended
+		}
 		return err
 	}
 }

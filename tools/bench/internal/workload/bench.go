@@ -85,7 +85,9 @@ func (b *Bench) Run(ctx context.Context, w Workload, chosen []contestant.Spec) (
 			if err := ctx.Err(); err != nil {
 				return run, err
 			}
+			check := b.watchIdle(slices.Delete(slices.Clone(trials), i, i+1))
 			sample, err := samplers[i](ctx)
+			check()
 			if err != nil {
 				return run, t.explain(ctx, err)
 			}
@@ -97,6 +99,22 @@ func (b *Bench) Run(ctx context.Context, w Workload, chosen []contestant.Spec) (
 		}
 	}
 	return run, nil
+}
+
+// watchIdle returns a function that warns of any contestant that has used much
+// CPU since, though it was not its turn. That disturbs the one whose turn it was.
+func (b *Bench) watchIdle(idle []*trial) func() {
+	began, before := time.Now(), make([]time.Duration, len(idle))
+	for i, t := range idle {
+		before[i] = t.ownTime()
+	}
+	return func() {
+		for i, t := range idle {
+			if share := (t.ownTime() - before[i]).Seconds() / time.Since(began).Seconds(); share > 0.2 {
+				fmt.Fprintf(b.Progress, "warning: %s used %.0f%% of a CPU out of turn\n", t.spec.Name, 100*share)
+			}
+		}
+	}
 }
 
 func summary(s report.Sample, u unit) (text string) {

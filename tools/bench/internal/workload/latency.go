@@ -32,7 +32,7 @@ func roundTrips(ctx context.Context, t *trial) (timed, error) {
 	var frame []byte
 	payload := make([]byte, smallSize)
 	return timed{
-		loop: load.Loop{Source: load.NewCycle(wire, path, smallFlows, smallSize), Delivered: far.Packets, Window: t.Window},
+		loop: t.loop(load.NewCycle(wire, path, smallFlows, smallSize), far.Packets),
 		far:  far, each: 1,
 		send: func(number uint32) error {
 			binary.NativeEndian.PutUint32(payload, number)
@@ -50,7 +50,7 @@ func oneWayTrains(ctx context.Context, t *trial) (timed, error) {
 	far, err1 := t.sink(t.rig.Backends, sink.CountTC)
 	trains, err2 := t.trains(t.rig.Clients, path)
 	return timed{
-		loop: load.Loop{Source: trains, Delivered: far.Packets, Window: t.Window},
+		loop: t.loop(trains, far.Packets),
 		far:  far, send: trains.SendNumbered, each: bulkTrain,
 	}, errors.Join(err1, err2)
 }

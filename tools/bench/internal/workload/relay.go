@@ -84,7 +84,7 @@ func (t *trial) oneWay(ctx context.Context, cpus int, open traffic) (driver, err
 	if err != nil {
 		return nil, err
 	}
-	loop := load.Loop{Source: source, Delivered: far.Packets, Window: t.Window}
+	loop := t.loop(source, far.Packets)
 	return loop.For, t.settle(loop)
 }
 
@@ -119,7 +119,7 @@ func (t *trial) remoteRate(open traffic) (sampler, error) {
 	}
 	t.onClose(here.Close)
 	source, err := open(t, here, t.Remote.Path)
-	loop := load.Loop{Source: source, Delivered: t.Remote.Delivered, Window: t.Window}
+	loop := t.loop(source, t.Remote.Delivered)
 	return func(ctx context.Context) (report.Sample, error) {
 		if err := t.Remote.Start(ctx, t.spec); err != nil {
 			return nil, err
@@ -173,7 +173,7 @@ func flowMemory(ctx context.Context, t *trial) (sampler, error) {
 	return func(ctx context.Context) (report.Sample, error) {
 		var tally load.Tally
 		err := t.onLoadCPU(func() (err error) {
-			tally, err = load.Loop{Source: source, Delivered: far.Packets, Window: t.Window}.Packets(manyFlows, time.Minute)
+			tally, err = t.loop(source, far.Packets).Packets(manyFlows, time.Minute)
 			return err
 		})
 		if err != nil {

@@ -30,6 +30,7 @@ type trial struct {
 	rig     *rig.Rig
 	device  *contestant.Running
 	cpuTime func() (time.Duration, error) // that the device has used
+	shared  bool                          // the device uses the load's CPU too
 	closers []func()
 }
 
@@ -67,8 +68,10 @@ func (t *trial) start(cpus int, launch func(contestant.Host) (*contestant.Runnin
 		return err
 	}
 	t.onClose(t.rig.Close)
+	allowed := t.cpus(max(cpus, t.spec.Workers))
+	t.shared = slices.Contains(allowed, t.LoadCPU)
 	t.device, err = launch(contestant.Host{
-		NS: t.rig.Device, Binaries: t.Binaries, CPUs: t.cpus(max(cpus, t.spec.Workers)),
+		NS: t.rig.Device, Binaries: t.Binaries, CPUs: allowed,
 		Interfaces: []string{t.rig.Uplink, rig.Link}, NodeKeys: t.NodeKeys, WeirFlags: t.WeirFlags,
 	})
 	if err != nil {
@@ -98,6 +101,19 @@ func (t *trial) wire(clients *netlab.NS, path load.Path) (w *load.Wire, err erro
 		t.onClose(w.Close)
 	}
 	return w, err
+}
+
+func (t *trial) loop(source load.Source, delivered func() uint64) load.Loop {
+	return load.Loop{Source: source, Delivered: delivered, Window: t.Window, Shared: t.shared}
+}
+
+// ownTime is the CPU time of a local contestant's first process, and else 0.
+func (t *trial) ownTime() time.Duration {
+	if t.device == nil {
+		return 0
+	}
+	used, _ := meter.CPUTime(t.device.PID()) // one that has ended fails its next window
+	return used
 }
 
 // driver makes traffic for a time.

@@ -105,7 +105,7 @@ func (t *trial) smallPackets(ctx context.Context, cpus int, measure func(driver)
 		return nil, err
 	}
 	stock := load.NewStock(wire, g.sealer(path))
-	loop := load.Loop{Source: stock, Delivered: far.Packets, Window: t.Window}
+	loop := t.loop(stock, far.Packets)
 
 	// A first round moves every peer to its own port, and hints at the rate.
 	began := time.Now()
