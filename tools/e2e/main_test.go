@@ -95,12 +95,19 @@ func (m mode) String() string {
 	return m.engine + "-" + m.steering
 }
 
+// spinning admits one sqpoll node at a time: each wants two cores to itself.
+var spinning sync.Mutex
+
 // each runs test in each of the modes, every time on a new site.
 func each(t *testing.T, modes []mode, test func(*testing.T, *rig)) {
 	t.Parallel()
 	for _, m := range modes {
 		t.Run(m.String(), func(t *testing.T) {
 			t.Parallel()
+			if m == polled {
+				spinning.Lock()
+				t.Cleanup(spinning.Unlock)
+			}
 			test(t, newRig(t, m))
 		})
 	}

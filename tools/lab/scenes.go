@@ -58,8 +58,11 @@ func (s *show) introduce(context.Context) error {
 		xdp = ", XDP in " + dev.XDPMode + " mode"
 	}
 	s.line("%d workers, %s engine, %s steering%s", len(status.Workers), status.Engine, status.Steering, xdp)
-	for _, f := range status.Fallbacks {
-		s.line("fell back from %s to %s: %s", f.Feature, f.Using, f.Cause)
+	for i, f := range status.Fallbacks {
+		s.line("fell back from %s to %s", f.Feature, f.Using)
+		if next := i + 1; next == len(status.Fallbacks) || status.Fallbacks[next].Cause != f.Cause {
+			s.line("  (%s)", f.Cause)
+		}
 	}
 	return nil
 }
