@@ -194,5 +194,5 @@ func (n *Node) eachBucket(visit func(*worker, *bucket)) {
 }
 
 func (n *Node) socketOptions() engine.SocketOptions {
-	return engine.SocketOptions{Buffer: n.config.Workers.SocketBuffer}
+	return engine.SocketOptions{Buffer: n.config.Workers.SocketBuffer, NoGRO: n.config.Workers.NoGSO}
 }

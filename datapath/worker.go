@@ -92,12 +92,7 @@ func (w *worker) setUp() (err error) {
 	if err := w.handoffs.setUp(len(w.inbox)); err != nil {
 		return err
 	}
-	_, ports := w.node.budget.Ports()
-	w.engine, err = engine.New(engine.Config{
-		Engine: w.node.engine, Sockets: min(fileLimit(), ports+2*spec.MaxListeners),
-		Bell: w.bell, Drops: &w.drops, PollerCPU: -1,
-	})
-	if err != nil {
+	if w.engine, err = engine.New(w.engineConfig()); err != nil {
 		return err
 	}
 	w.out = w.engine.Outbox()
@@ -113,6 +108,22 @@ func (w *worker) setUp() (err error) {
 	}
 	w.now = clock.Now()
 	return nil
+}
+
+func (w *worker) engineConfig() engine.Config {
+	want := &w.node.config.Workers
+	_, ports := w.node.budget.Ports()
+	c := engine.Config{
+		Engine: w.node.engine, Sockets: min(fileLimit(), ports+2*spec.MaxListeners),
+		Bell: w.bell, Drops: &w.drops, NoGSO: want.NoGSO, NoZeroCopy: want.NoZeroCopy, PollerCPU: -1,
+	}
+	switch pollers := len(want.PollerCPUs); {
+	case w.id < pollers:
+		c.PollerCPU = want.PollerCPUs[w.id]
+	case pollers > 0: // workers start in order
+		c.SharePoller = w.node.workers[w.id%pollers].engine
+	}
+	return c
 }
 
 func (w *worker) run() {

@@ -25,7 +25,9 @@ func describeStatus(w io.Writer, s api.Status) {
 	field(w, "instance", fmt.Sprintf("%s, serving for %s as process %d", s.Instance, table.Seconds(s.UptimeSeconds), s.PID))
 	field(w, "version", describeBuild(s.Build))
 	field(w, "config", s.ConfigFile)
-	field(w, "engine", s.Engine)
+	field(w, "engine", s.Engine+table.If(len(s.PollerCPUs) > 0, fmt.Sprint(", pollers on CPUs ", s.PollerCPUs))+table.If(!s.GSO, ", without GSO or GRO"))
+	z := s.ZeroCopy
+	field(w, "zero copy", z.Mode+table.If(z.Sends+z.Copied > 0, fmt.Sprintf("; %s sends, and %s that the kernel copied", table.Count(z.Sends), table.Count(z.Copied))))
 	field(w, "steering", s.Steering+table.If(s.CPUMap, " with CPUMAP")+table.If(s.PinDir != "", ", maps pinned in "+s.PinDir))
 	for _, f := range s.Fallbacks {
 		field(w, "fallback", fmt.Sprintf("%s instead of %s: %s", f.Using, f.Feature, f.Cause))

@@ -33,6 +33,11 @@ type Workers struct {
 	MaxFlows     int
 	Ports        PortRange // the source ports towards backends
 	SocketBuffer int       // bytes of receive and of send buffer for each socket
+	// PollerCPUs has one entry for each sqpoll thread, and worker w uses thread
+	// w % len(PollerCPUs). Empty: each worker has its own, which is not pinned.
+	PollerCPUs []int
+	NoGSO      bool // neither send nor receive trains
+	NoZeroCopy bool
 }
 
 // PortRange is a range of ports, both ends included.

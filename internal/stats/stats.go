@@ -53,8 +53,12 @@ type Worker struct {
 	In, Out  Traffic
 	Handoffs uint64        // packets passed to their owner
 	Busy     time.Duration // CPU time of its thread
+	ZeroCopy ZeroCopy
 	Drops    drop.Counts
 }
+
+// ZeroCopy counts the sends that offered the kernel their buffer, by its report.
+type ZeroCopy struct{ Sends, Copied uint64 }
 
 // Service is a snapshot of one service.
 type Service struct {

@@ -41,7 +41,10 @@ type Status struct {
 	UptimeSeconds float64   `json:"uptime_seconds"`
 	ConfigFile    string    `json:"config_file,omitempty"`
 
-	Engine     string      `json:"engine"`   // in use, so never "auto"
+	Engine     string      `json:"engine"` // in use, so never "auto"
+	PollerCPUs []int       `json:"poller_cpus,omitempty"`
+	GSO        bool        `json:"gso"`
+	ZeroCopy   ZeroCopy    `json:"zero_copy"`
 	Steering   string      `json:"steering"` // "ebpf" or "hash"
 	CPUMap     bool        `json:"cpumap"`
 	Rebalance  bool        `json:"rebalance"`
@@ -66,6 +69,13 @@ type Status struct {
 	Drops            Drops    `json:"drops"` // of the workers, their sockets and XDP
 	BPF              *BPF     `json:"bpf,omitempty"`
 	Offload          *Offload `json:"offload,omitempty"`
+}
+
+// ZeroCopy counts the sends that offered the kernel their buffer.
+type ZeroCopy struct {
+	Mode   string `json:"mode"`   // "auto" or "off"
+	Sends  uint64 `json:"sends"`  // that went out without a copy
+	Copied uint64 `json:"copied"` // that the kernel copied after all
 }
 
 // Offload counts what the kernel forwards without a worker.

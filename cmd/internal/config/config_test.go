@@ -80,6 +80,7 @@ func TestWorkerCPUs(t *testing.T) {
 		{node: "workers = 6", quota: 2, want: []int{0, 1, 2, 3, 0, 1}},
 		{node: "workers = 6", flag: new(1), want: []int{0}},
 		{node: `cpus = "4-5, 1"`, quota: 1, want: []int{4, 5, 1}},
+		{node: "engine = 'sqpoll'\npoller_cpus = '0-2'", quota: 4, want: []int{3}},
 		{node: "cpus = [3, 2]\nworkers = 3", want: []int{3, 2, 3}},
 	} {
 		host := testHost
@@ -155,6 +156,8 @@ var faults = []struct{ source, want string }{
 	{node(`workers = "2"`), `:2: workers: want a whole number, not the string "2"`},
 	{node("buckets = 1000"), ":2: buckets: 1000 is not a power of two"},
 	{node("buckets = 2"), "fewer than the 4 workers"},
+	{node("poller_cpus = [1]"), `only engine = "sqpoll" has pollers`},
+	{node(`zero_copy = "on"`), `want one of "auto", "off"`},
 	{node("cpus = [6]"), "CPU 6 is offline"},
 	{node(`upstream_ports = "2000-1000"`), "from low to high"},
 	{node(`socket_buffer = "4MB"`), `is not a size such as`},

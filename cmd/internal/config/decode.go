@@ -62,7 +62,7 @@ var (
 	topSection  = section{name: "the top level", keys: []string{"node", "service", "tunnel"}}
 	nodeSection = section{name: "[node]", keys: []string{
 		"workers", "cpus", "interfaces", "engine", "steering", "offload", "offload_flows", "cpumap", "rebalance",
-		"buckets", "max_flows", "upstream_ports", "socket_buffer",
+		"buckets", "max_flows", "upstream_ports", "socket_buffer", "poller_cpus", "gso", "zero_copy",
 	}}
 	serviceSection = section{
 		name:     "[[service]]",

@@ -41,14 +41,18 @@ const (
 
 func (d *decoder) node(v *value) Node {
 	f := d.table(v, nodeSection)
+	pollers := d.cpus(f["poller_cpus"])
 	n := Node{
 		Workers: spec.Workers{
-			CPUs:         d.workerCPUs(f["workers"], f["cpus"]),
+			CPUs:         d.workerCPUs(f["workers"], f["cpus"], pollers),
 			Buckets:      d.int(f["buckets"], 1024, 1, spec.MaxBuckets),
 			Engine:       choice(d, f["engine"], spec.EngineAuto, spec.EngineURing, spec.EngineSQPoll, spec.EngineMmsg),
 			MaxFlows:     d.int(f["max_flows"], 2_000_000, 1, 100_000_000),
 			Ports:        d.host.Ports,
 			SocketBuffer: d.size(f["socket_buffer"], 4<<20, 64<<10, 512<<20),
+			PollerCPUs:   pollers,
+			NoGSO:        !d.bool(f["gso"], true),
+			NoZeroCopy:   choice(d, f["zero_copy"], "auto", "off") == "off",
 		},
 		Interfaces:   d.interfaces(f["interfaces"]),
 		Steering:     choice(d, f["steering"], SteeringAuto, SteeringEBPF, SteeringHash),
@@ -65,6 +69,9 @@ func (d *decoder) node(v *value) Node {
 		d.failf(f["buckets"], "%d is not a power of two", buckets)
 	case buckets < workers:
 		d.failf(f["buckets"], "%d is fewer than the %d workers", buckets, workers)
+	}
+	if len(pollers) > 0 && n.Workers.Engine != spec.EngineSQPoll && len(d.errs) == 0 {
+		d.failf(f["poller_cpus"], `only engine = "sqpoll" has pollers`)
 	}
 	if n.Steering == SteeringHash && len(n.Interfaces) > 0 {
 		d.failf(f["interfaces"], `attaching needs eBPF, which steering = "hash" turns off`)
@@ -97,14 +104,18 @@ func (n *Node) NeedsBPF() string {
 	return ""
 }
 
-// workerCPUs returns each worker's CPU.
-func (d *decoder) workerCPUs(workers, list *value) []int {
+// workerCPUs returns each worker's CPU. By default they keep off the pollers'.
+func (d *decoder) workerCPUs(workers, list *value, pollers []int) []int {
 	cpus := d.cpus(list)
 	count := len(cpus)
 	if count == 0 {
-		cpus, count = d.host.CPUs, min(len(d.host.CPUs), spec.MaxWorkers)
+		cpus = slices.DeleteFunc(slices.Clone(d.host.CPUs), func(cpu int) bool { return slices.Contains(pollers, cpu) })
+		if len(cpus) == 0 {
+			cpus = d.host.CPUs
+		}
+		count = min(len(cpus), spec.MaxWorkers)
 		if d.host.Quota > 0 {
-			count = min(count, d.host.Quota)
+			count = min(count, max(1, d.host.Quota-len(pollers)))
 		}
 	}
 	pinned := make([]int, d.int(workers, count, 1, spec.MaxWorkers))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"weir/cmd/internal/api"
+	"weir/internal/spec"
 	"weir/internal/stats"
 )
 
@@ -25,6 +26,7 @@ func (d *daemon) Status() (api.Status, error) {
 		StartedAt: d.started, UptimeSeconds: seconds(time.Since(d.started)),
 
 		Engine: string(node.Engine), Steering: d.steering(), Rebalance: d.settings.Rebalance, PinDir: kernel.PinDir,
+		PollerCPUs: d.settings.Workers.PollerCPUs, GSO: !d.settings.Workers.NoGSO, ZeroCopy: d.zeroCopy(&node),
 		Interfaces: convert(kernel.Interfaces, describeInterface), CPUMap: d.settings.CPUMap,
 		Devices: convert(kernel.Devices, func(d stats.Device) api.Device { return api.Device(d) }),
 		Fallbacks: convert(slices.Concat(d.fallbacks, kernel.Fallbacks, node.Fallbacks, tunnelFallbacks),
@@ -52,6 +54,18 @@ func (d *daemon) Status() (api.Status, error) {
 		s.Offload = describeOffload(&kernel.Offload)
 	}
 	return s, nil
+}
+
+func (d *daemon) zeroCopy(node *stats.Node) api.ZeroCopy {
+	if d.settings.Workers.NoZeroCopy || node.Engine == spec.EngineMmsg {
+		return api.ZeroCopy{Mode: "off"}
+	}
+	z := api.ZeroCopy{Mode: "auto"}
+	for i := range node.Workers {
+		z.Sends += node.Workers[i].ZeroCopy.Sends
+		z.Copied += node.Workers[i].ZeroCopy.Copied
+	}
+	return z
 }
 
 func describeInterface(i stats.Interface) api.Interface {

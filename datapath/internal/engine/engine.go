@@ -102,11 +102,12 @@ type Engine interface {
 
 // Config shapes an Engine.
 type Config struct {
-	Engine  spec.Engine // not auto
-	Sockets int         // the most that it will watch
-	Bell    *Bell
-	Drops   *drop.Counts
-	NoGSO   bool
+	Engine     spec.Engine // not auto
+	Sockets    int         // the most that it will watch
+	Bell       *Bell
+	Drops      *drop.Counts
+	NoGSO      bool
+	NoZeroCopy bool
 
 	// For sqpoll.
 	PollerCPU   int    // negative: not pinned

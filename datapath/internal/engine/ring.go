@@ -125,11 +125,12 @@ func (e *ring) Wait(timeout time.Duration) error {
 	if idle && e.polled {
 		idle = e.spin(timeout)
 	}
+	// The kernel's flag for deferred work can stay set with none left, so only
+	// the completions say whether there is anything to do.
+	e.fail(e.Run())
 	if idle && e.Queued() == 0 && !e.Ready() && e.bell.doze() {
 		e.fail(e.Ring.Wait(timeout))
 		e.bell.wake()
-	} else {
-		e.fail(e.Run())
 	}
 	e.reap()
 	return e.err

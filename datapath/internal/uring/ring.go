@@ -153,10 +153,11 @@ func (r *Ring) Start() error {
 	return nil
 }
 
-// Ready reports whether Run and Reap would find something to do.
-func (r *Ring) Ready() bool {
-	return r.cqHead.Load() != r.cqTail.Load() || r.sqFlags.Load()&(sqTaskrun|sqCQOverflow) != 0
-}
+// Ready reports whether there are completions to Reap, after a Run if need be.
+func (r *Ring) Ready() bool { return r.cqHead.Load() != r.cqTail.Load() || r.Overflowed() }
+
+// Overflowed reports whether the kernel holds completions that did not fit.
+func (r *Ring) Overflowed() bool { return r.sqFlags.Load()&sqCQOverflow != 0 }
 
 // Run starts the requests and lets the kernel post the completions that it
 // has put off. It never blocks.
