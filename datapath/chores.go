@@ -31,6 +31,7 @@ func (w *worker) doChores() {
 	}
 	w.ticks++
 	w.relay.Reap()
+	w.runPeerTimers()
 
 	if !w.toldOfGSO {
 		if f, ok := w.out.Fallback(); ok {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weir/datapath/internal/engine"
+	"weir/datapath/internal/tunnel"
 	"weir/internal/drop"
 	"weir/internal/spec"
 	"weir/internal/stats"
@@ -24,11 +25,12 @@ type listener struct {
 	steered bool
 }
 
-// listenerSocket is a worker's part of a listener.
-type listenerSocket struct {
+// inlet is a worker's socket of a listener, or its queue of a TUN.
+type inlet struct {
 	engine.Socket
-	consumed int    // at least this much of the queue's memory has been read
-	drops    uint32 // the kernel's count, as far as it has been added to ours
+	tunnel   *tunnel.Device // of a tunnel's listener
+	consumed int            // at least this much of the queue has been read: bytes of memory, or a TUN's packets
+	drops    uint32         // the kernel's count, as far as it has been added to ours
 }
 
 // bindPatience covers the time for which a killed process's ring keeps its
@@ -119,7 +121,7 @@ func (n *Node) closeListener(l *listener) {
 }
 
 func (w *worker) watch(l *listener) {
-	s := &listenerSocket{Socket: engine.Socket{FD: l.sockets[w.id], ID: uint32(l.id), Kind: engine.Listener}}
+	s := &inlet{Socket: engine.Socket{FD: l.sockets[w.id], ID: uint32(l.id), Kind: engine.Listener}}
 	if err := w.engine.Watch(&s.Socket); err != nil {
 		w.node.fail(fmt.Errorf("worker %d: listen on %s: %w", w.id, l.addr, err))
 	}
@@ -134,7 +136,7 @@ func (w *worker) unwatch(l *listener) {
 	w.listeners[l.id] = nil
 }
 
-func (w *worker) countDrops(s *listenerSocket) {
+func (w *worker) countDrops(s *inlet) {
 	total := engine.MemoryOf(s.FD).Drops
 	w.drops[drop.SocketFull] += uint64(total - s.drops)
 	s.drops = total

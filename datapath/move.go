@@ -98,18 +98,23 @@ func (w *worker) release() (leaving []*bucket) {
 // beyond its payload.
 const leastOverhead = 128
 
-// workOffBacklog handles every packet that is in a listener's queue now. A
+// workOffBacklog handles every packet that is in a listener's or TUN's queue now. A
 // busy socket never empties, so it is also enough to have read as much as the
 // queue held.
 func (w *worker) workOffBacklog() {
 	type debt struct {
-		*listenerSocket
+		*inlet
 		until int
 	}
 	var debts []debt
 	for _, l := range w.listeners {
 		if l != nil {
 			debts = append(debts, debt{l, engine.MemoryOf(l.FD).Queued})
+		}
+	}
+	for _, q := range w.tuns {
+		if q != nil && q.Watched() {
+			debts = append(debts, debt{q, tunQueueLength})
 		}
 	}
 	w.catchUp() // what had left the queues by then does not count
@@ -140,6 +145,7 @@ func (w *worker) adopt(moving []*bucket) {
 			w.node.fail(fmt.Errorf("worker %d: adopt bucket %d: %w", w.id, b.flows.ID, err))
 		}
 	}
+	w.takeHandshakes()
 	w.hold.Publish()
 	w.hold.Drain(&w.scratch, w.dispatch)
 	w.Settle()

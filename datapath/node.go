@@ -31,6 +31,15 @@ type Steering interface {
 	RemoveListener(addr netip.AddrPort) error
 	// Assign returns once every packet steered to an old owner is in its queue.
 	Assign(moves []spec.Move) error
+
+	// AddTunnel steers the TUN that queue belongs to. Worker i reads queue i.
+	AddTunnel(tunnel, queue int) error
+	RemoveTunnel(tunnel int) error
+	AddRoutes(tunnel int, routes []spec.Route) error
+	RemoveRoutes(tunnel int, prefixes []netip.Prefix) error
+	// SetIndex and ClearIndex are called concurrently, and must not block.
+	SetIndex(index uint32, bucket int)
+	ClearIndex(index uint32)
 }
 
 // Node is a running datapath. Its methods may be called concurrently.
@@ -49,6 +58,7 @@ type Node struct {
 	moves     uint64
 	table     *relay.Table
 	listeners [spec.MaxListeners]*listener
+	gateway   *gateway // nil until the first tunnel
 	fallbacks []stats.Fallback
 }
 
@@ -140,7 +150,11 @@ func (n *Node) Close() {
 		return
 	}
 	n.closed = true
+	n.stopHandshakes()
 	n.stopWorkers()
+	for _, t := range n.devices() {
+		n.closeTunnel(t)
+	}
 	for _, l := range n.listeners {
 		if l != nil {
 			n.closeListener(l)

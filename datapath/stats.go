@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weir/datapath/internal/relay"
+	"weir/internal/drop"
 	"weir/internal/stats"
 )
 
@@ -19,7 +20,7 @@ func (n *Node) Buckets() []stats.Bucket {
 	n.all(func(w *worker) {
 		for id, b := range w.buckets {
 			if b != nil {
-				all[id] = stats.Bucket{Worker: w.id, Flows: b.flows.Live, Load: b.load}
+				all[id] = stats.Bucket{Worker: w.id, Flows: b.flows.Live, Peers: n.peersIn(id), Load: b.load + b.peers.Load}
 			}
 		}
 	})
@@ -51,7 +52,9 @@ func (n *Node) Stats() stats.Node {
 	for i := range s.Workers {
 		s.Drops.Add(&s.Workers[i].Drops)
 		s.Flows += s.Workers[i].Flows
+		s.Tunnels.Add(s.Workers[i].Tunnels)
 	}
+	s.Drops[drop.TunFull] += n.tunDrops()
 	for _, service := range n.table.Services {
 		out := stats.Service{Name: service.Name}
 		for _, slot := range service.Slots {
@@ -75,9 +78,13 @@ func (w *worker) snapshot() stats.Worker {
 		CPU: w.node.config.Workers.CPUs[w.id], In: w.in, Out: w.out.Sent, Handoffs: w.passed,
 		Busy: time.Duration(busy.Nano()), Drops: w.drops,
 	}
-	for _, b := range w.buckets {
+	if w.tunnels != nil {
+		s.Tunnels = w.tunnels.Counts
+	}
+	for id, b := range w.buckets {
 		if b != nil {
 			s.Buckets++
+			s.Peers += w.node.peersIn(id)
 			s.Flows += b.flows.Live
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/queue"
 	"weir/datapath/internal/relay"
+	"weir/datapath/internal/tunnel"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"
@@ -24,10 +25,11 @@ type bucket struct {
 	// A bucket that is leaving takes only what is left on its own sockets.
 	leaving bool
 	flows   relay.Bucket
+	peers   tunnel.Bucket
 }
 
 // worker is one pinned thread. Other goroutines use only node, id, bell, mail,
-// done and inbox; all else is touched by the worker alone.
+// done, inbox and handshakes; all else is touched by the worker alone.
 type worker struct {
 	node  *Node
 	id    int
@@ -36,9 +38,12 @@ type worker struct {
 	done  chan struct{}
 	inbox []atomic.Pointer[queue.Queue] // by sender
 
+	handshakes tunnel.Inbox
+
 	engine   engine.Engine
 	out      *engine.Outbox
 	relay    *relay.Relay
+	tunnels  *tunnel.Worker // nil until the node has a tunnel
 	now      clock.Instant
 	stopping bool
 	hasMail  bool
@@ -47,7 +52,8 @@ type worker struct {
 	// route names the worker that takes each bucket's packets. During a move it
 	// names the new owner, which holds them until the bucket arrives.
 	route     []uint8
-	listeners [spec.MaxListeners]*listenerSocket
+	listeners [spec.MaxListeners]*inlet
+	tuns      [spec.MaxTunnels + 1]*inlet
 	handoffs
 	chores
 
@@ -163,6 +169,7 @@ func (w *worker) turn(timeout time.Duration) {
 	if w.bell.Answer() {
 		w.hasMail = true
 		w.takeHandoffs()
+		w.takeHandshakes()
 	}
 	w.Settle()
 }
@@ -202,6 +209,11 @@ func (w *worker) readMail() {
 
 // Receive implements engine.Handler.
 func (w *worker) Receive(s *engine.Socket, p *engine.Packet) {
+	if s.Kind == engine.TUN {
+		w.tuns[s.ID].consumed++
+		w.in.Count(w.tunnels.FromTUN(w.tunnels.Ports[s.ID].Device, p), len(p.Data))
+		return
+	}
 	w.in.Count(p.Count(), len(p.Data))
 	if s.Kind == engine.Upstream {
 		var flows *relay.Bucket
@@ -216,11 +228,11 @@ func (w *worker) Receive(s *engine.Socket, p *engine.Packet) {
 	w.dispatch(queue.Origin{Kind: s.Kind, Socket: s.ID}, p)
 }
 
-// dispatch takes a packet from a listener, at first or second hand, to its owner.
+// dispatch takes a packet from a listener or a TUN, at first or second hand, to its owner.
 func (w *worker) dispatch(from queue.Origin, p *engine.Packet) {
 	l := w.relay.Listeners[from.Socket]
-	if l == nil { // it closed while the packet was between workers
-		w.drops[drop.NoBackend] += uint64(p.Count())
+	if l == nil || from.Kind == engine.TUN {
+		w.dispatchToTunnel(from, p)
 		return
 	}
 	local := l.Destination(p)
@@ -241,6 +253,9 @@ func cost(p *engine.Packet) uint64 { return 1 + uint64(len(p.Data))>>12 }
 
 // Settle implements engine.Handler.
 func (w *worker) Settle() {
+	if w.tunnels != nil {
+		w.tunnels.Flush()
+	}
 	w.out.Settle()
 	w.publishHandoffs()
 }

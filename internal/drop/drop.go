@@ -17,11 +17,15 @@ const (
 	TooBig
 	Unreachable
 	SendFailed
+	ListenerClosed
 
 	FlowTableFull
 	PortsExhausted
 	NoBackend
 	UnknownReply
+	Blocked
+	Denied
+	RateLimited
 
 	Malformed
 	UnknownIndex
@@ -57,10 +61,14 @@ var names = [count]string{
 	TooBig:             "too_big",
 	Unreachable:        "unreachable",
 	SendFailed:         "send_failed",
+	ListenerClosed:     "listener_closed",
 	FlowTableFull:      "flow_table_full",
 	PortsExhausted:     "ports_exhausted",
 	NoBackend:          "no_backend",
 	UnknownReply:       "unknown_reply",
+	Blocked:            "blocked",
+	Denied:             "denied",
+	RateLimited:        "rate_limited",
 	Malformed:          "malformed",
 	UnknownIndex:       "unknown_index",
 	BadMAC1:            "bad_mac1",

@@ -39,6 +39,7 @@ type Node struct {
 	Services  []Service
 	Drops     drop.Counts // of all workers, and the kernel's on their sockets
 	Flows     int
+	Tunnels   TunnelCounts
 	Ports     int // upstream ports in use
 	MaxPorts  int
 	Moves     uint64 // buckets moved since the start
@@ -51,6 +52,7 @@ type Worker struct {
 	Flows    int
 	Peers    int
 	In, Out  Traffic
+	Tunnels  TunnelCounts
 	Handoffs uint64        // packets passed to their owner
 	Busy     time.Duration // CPU time of its thread
 	ZeroCopy ZeroCopy

@@ -107,11 +107,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.startServices(cfg); err != nil {
 		return err
 	}
-	tunnels, _ := any(d.node).(tunnel.Datapath)
-	if tunnels == nil && len(cfg.Tunnels) > 0 {
-		return fmt.Errorf("this build has no tunnels")
-	}
-	d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, tunnel.Options{Datapath: tunnels, UAPIDir: d.UAPIDir, RunDir: lock.Dir, Log: d.Log})
+	d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, tunnel.Options{Datapath: d.node, UAPIDir: d.UAPIDir, RunDir: lock.Dir, Log: d.Log})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,163 @@
+package tunnel
+
+import (
+	"sync"
+
+	"weir/datapath/internal/clock"
+	"weir/datapath/internal/noise"
+	"weir/internal/drop"
+)
+
+type step uint8
+
+const (
+	stepInitiate step = iota // write our initiation
+	stepRespond              // answer the peer's initiation
+	stepFinish               // read the peer's response
+)
+
+// handshake is one step of Diffie-Hellman work. It goes from a worker to the
+// pool, back, and on to its peer's owner; whoever has it may change it.
+type handshake struct {
+	step     step
+	device   *Device
+	identity *noise.Identity
+	inbox    *Inbox
+	now      clock.Instant
+	from     arrival
+	charged  bool // to its source's allowance
+
+	peer       *Peer
+	session    *session
+	initiation noise.Initiation
+	response   noise.Response
+	pending    noise.Pending
+	timestamp  noise.Timestamp
+	keys       noise.Keys
+	failed     drop.Reason
+}
+
+// Inbox takes finished handshake work to a worker.
+type Inbox struct {
+	Ring func() // wakes the worker
+
+	mu   sync.Mutex
+	work []*handshake
+}
+
+func (in *Inbox) post(h *handshake) {
+	in.mu.Lock()
+	in.work = append(in.work, h)
+	in.mu.Unlock()
+	in.Ring()
+}
+
+func (in *Inbox) take(into []*handshake) []*handshake {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	into = append(into, in.work...)
+	clear(in.work)
+	in.work = in.work[:0]
+	return into
+}
+
+// submit queues h for the pool, unless too much is queued.
+func (w *Worker) submit(h *handshake) bool {
+	g := w.gateway
+	h.inbox, h.now = w.Inbox, *w.Now
+	queue, limit := g.received, int32(2*handshakeQueue)
+	if h.step == stepInitiate {
+		queue, limit = g.own, 3*handshakeQueue
+	}
+	if g.inFlight.Add(1) <= limit {
+		select {
+		case queue <- h:
+			return true
+		default:
+		}
+	}
+	g.inFlight.Add(-1)
+	return false
+}
+
+// Serve does handshake work until stop is closed.
+func (g *Gateway) Serve(stop <-chan struct{}) {
+	for {
+		select {
+		case <-stop:
+			return
+		case h := <-g.received:
+			g.work(h)
+		case h := <-g.own:
+			g.work(h)
+		}
+	}
+}
+
+func (g *Gateway) work(h *handshake) {
+	switch h.step {
+	case stepInitiate:
+		h.failed = g.initiate(h)
+	case stepRespond:
+		h.failed = g.respond(h)
+	case stepFinish:
+		psk := h.peer.presharedKey()
+		var ok bool
+		if h.keys, ok = h.pending.Finish(h.identity, &h.response, &psk); !ok {
+			h.failed = drop.BadHandshake
+		}
+		h.pending.Wipe()
+	}
+	// Only failures use up an allowance, so any number of peers can share an address.
+	if h.charged && h.failed == drop.None {
+		g.limiter.Refund(&h.from.remote.IP)
+	}
+	h.inbox.post(h)
+}
+
+func (g *Gateway) initiate(h *handshake) drop.Reason {
+	secret, ok := h.peer.staticSecret(h.identity)
+	if !ok {
+		return drop.BadHandshake
+	}
+	if h.session = g.newSession(h.peer); h.session == nil {
+		return drop.HandshakeQueueFull
+	}
+	var ephemeral noise.Key
+	random(ephemeral[:])
+	if h.pending, ok = h.identity.Initiate(&h.initiation, h.session.index, &h.peer.key, &secret, noise.TimestampAt(g.wall()), &ephemeral); !ok {
+		return drop.BadHandshake
+	}
+	return drop.None
+}
+
+func (g *Gateway) respond(h *handshake) drop.Reason {
+	var in noise.Incoming
+	defer in.Wipe()
+	if !in.OpenStatic(h.identity, &h.initiation) {
+		return drop.BadHandshake
+	}
+	if h.peer = h.device.Peer(in.Peer); h.peer == nil {
+		return drop.UnknownPeer
+	}
+	secret, ok := h.peer.staticSecret(h.identity)
+	if ok {
+		h.timestamp, ok = in.OpenTimestamp(&secret)
+	}
+	if !ok {
+		return drop.BadHandshake
+	}
+	if why := h.peer.acceptInitiation(h.now, h.timestamp); why != drop.None {
+		return why
+	}
+	if h.session = g.newSession(h.peer); h.session == nil {
+		return drop.HandshakeQueueFull
+	}
+	var ephemeral noise.Key
+	random(ephemeral[:])
+	psk := h.peer.presharedKey()
+	if h.keys, ok = in.Respond(&h.response, h.session.index, &psk, &ephemeral); !ok {
+		return drop.BadHandshake
+	}
+	return drop.None
+}
