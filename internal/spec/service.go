@@ -2,6 +2,7 @@ package spec
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 )
 
@@ -30,10 +31,68 @@ type Service struct {
 	UpstreamAddresses []netip.Addr // empty: the route's source address
 	HashIP            bool         // choose by the client's address alone
 	Seed              string       // nodes with equal seeds and backends choose alike
+	// FailOpen makes a service with no backend left for new flows treat those
+	// that are Down, and not Closed, as up. Otherwise it drops.
+	FailOpen bool
+	Pins     []Pin
+	Proxy    Proxy
+	QUICLB   []QUICLB
+	Filter   Filter
 }
 
 // Backend is one server of a pool.
 type Backend struct {
 	Address netip.AddrPort
 	Weight  int
+	// ServerID is what the backend puts in its connection IDs under QUIC-LB, as
+	// raw bytes.
+	ServerID string
+
+	// Down makes its flows leave on their next packet, if they have anywhere to go.
+	Down bool
+	// Closed keeps new clients away. Its flows stay, and clients that move
+	// still find it.
+	Closed bool
+	// Evict, if positive, closes it to every new flow and ends those it has,
+	// evenly over this time from when it was first set.
+	Evict time.Duration
+}
+
+// Open reports whether b takes new clients.
+func (b Backend) Open() bool { return b.Weight > 0 && !b.Down && !b.Closed && b.Evict <= 0 }
+
+// Effective returns the backends of s as FailOpen leaves them.
+func (s Service) Effective() []Backend {
+	if !s.FailOpen || slices.ContainsFunc(s.Backends, Backend.Open) {
+		return s.Backends
+	}
+	backends := slices.Clone(s.Backends)
+	for i := range backends {
+		backends[i].Down = backends[i].Down && backends[i].Closed
+	}
+	return backends
+}
+
+// A Pin sends clients to one backend, even a Closed one, unless it is Down,
+// being evicted or not in the service. The longest prefix wins.
+type Pin struct {
+	Clients netip.Prefix
+	Backend netip.AddrPort
+}
+
+// Proxy says which of a flow's datagrams carry a PROXY protocol header.
+type Proxy string
+
+// The choices.
+const (
+	ProxyOff   Proxy = ""
+	ProxyEvery Proxy = "every"
+	ProxyFirst Proxy = "first"
+)
+
+// QUICLB is one configuration of draft-ietf-quic-load-balancers-21.
+type QUICLB struct {
+	ID                          int // 0 to 6
+	ServerIDLength, NonceLength int
+	Key                         string // 16 raw bytes; empty: server IDs are in clear
 }
