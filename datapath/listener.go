@@ -18,11 +18,12 @@ import (
 
 // listener is one bound address, with a socket for each worker.
 type listener struct {
-	id      int
-	addr    netip.AddrPort
-	tunnel  int // 0 for a service
-	sockets []int
-	steered bool
+	id        int
+	addr      netip.AddrPort
+	tunnel    int // 0 for a service
+	sockets   []int
+	steered   bool
+	fragments engine.Fragments
 }
 
 // inlet is a worker's socket of a listener, or its queue of a TUN.

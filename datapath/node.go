@@ -18,10 +18,12 @@ import (
 
 // Config shapes a Node.
 type Config struct {
-	Workers  spec.Workers
-	Key      inet.Key
-	Steering Steering // nil: the kernel hashes, and workers hand packets to their owners
-	Log      *slog.Logger
+	Workers   spec.Workers
+	Key       inet.Key
+	Steering  Steering  // nil: the kernel hashes, and workers hand packets to their owners
+	Offloader Offloader // nil: every packet goes through a worker
+	Firewall  Firewall  // nil: the workers alone filter
+	Log       *slog.Logger
 }
 
 // Steering makes the kernel deliver packets to the workers that own them.
@@ -57,6 +59,7 @@ type Node struct {
 	owners    []uint8
 	moves     uint64
 	table     *relay.Table
+	blocks    map[netip.Prefix]bool
 	listeners [spec.MaxListeners]*listener
 	gateway   *gateway // nil until the first tunnel
 	fallbacks []stats.Fallback

@@ -31,7 +31,10 @@ func (n *Node) Buckets() []stats.Bucket {
 func (n *Node) Stats() stats.Node {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.eachBucket(func(w *worker, b *bucket) { w.relay.CountSocketDrops(&b.flows) })
+	n.eachBucket(func(w *worker, b *bucket) {
+		w.relay.CountSocketDrops(&b.flows)
+		w.relay.Collect(&b.flows)
+	})
 	s := stats.Node{Engine: n.engine, Fallbacks: slices.Clone(n.fallbacks), Moves: n.moves}
 	s.Ports, s.MaxPorts = n.budget.Ports()
 	backends := make([]relay.BackendCounts, len(n.table.Backends))

@@ -104,6 +104,7 @@ func (w *worker) setUp() (err error) {
 	w.out = w.engine.Outbox()
 	w.relay = relay.New(relay.Config{
 		Engine: w.engine, Now: &w.now, Drops: &w.drops, Key: c.Key, Budget: w.node.budget, Socket: w.node.socketOptions(),
+		Offloader: c.Offloader,
 	})
 	w.route = append(w.route, w.node.owners...)
 	w.buckets = make([]*bucket, len(w.route))
@@ -225,6 +226,11 @@ func (w *worker) Receive(s *engine.Socket, p *engine.Packet) {
 		return
 	}
 	w.listeners[s.ID].consumed += len(p.Data) + leastOverhead
+	// A service looks at the blocks only when a flow starts.
+	if w.relay.Blocks != nil && w.relay.Listeners[s.ID] == nil && w.relay.Blocks.Find(&p.Remote.IP) {
+		w.drops[drop.Blocked] += uint64(p.Count())
+		return
+	}
 	w.dispatch(queue.Origin{Kind: s.Kind, Socket: s.ID}, p)
 }
 

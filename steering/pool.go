@@ -36,7 +36,7 @@ type claimant struct {
 	slots      uint64
 }
 
-// NewPool builds the pool of s. A backend of weight 0 is never chosen.
+// NewPool builds the pool of s. Only the backends that are open are chosen.
 func NewPool(s spec.Service) *Pool {
 	seed := sha256.Sum256([]byte(s.Seed))
 	p := &Pool{
@@ -46,11 +46,14 @@ func NewPool(s spec.Service) *Pool {
 		shares: make([]float64, len(s.Backends)),
 	}
 	var claimants []claimant
-	for i, b := range s.Backends {
-		if b.Weight <= 0 {
+	for i, b := range s.Effective() {
+		if !b.Open() {
 			continue
 		}
 		h := p.hash(b.Address)
+		if s.Protocol == spec.IPsec { // a service for each of its two ports chooses alike
+			h = p.hash(netip.AddrPortFrom(b.Address.Addr(), 0))
+		}
 		claimants = append(claimants, claimant{
 			backend: i,
 			address: b.Address,
@@ -113,7 +116,7 @@ func (p *Pool) hash(a netip.AddrPort) uint64 {
 }
 
 // Pick returns the index of client's backend among the service's. It reports
-// false if no backend has any weight.
+// false if no backend is open.
 func (p *Pool) Pick(client netip.AddrPort) (backend int, ok bool) {
 	if p.table == nil {
 		return max(p.only, 0), p.only >= 0

@@ -10,6 +10,7 @@ import (
 const (
 	MaxFilterPrefixes = 65536 // in one list of one service
 	MaxBlocks         = 65536
+	LimiterCells      = 1 << 18 // in which all sources are paced
 	MaxRate           = 100_000_000
 )
 

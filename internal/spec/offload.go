@@ -43,6 +43,7 @@ type Offload struct {
 // Value[i]&Mask[i] for every i below Len. The zero Guard lets all through.
 type Guard struct {
 	Len         uint8 // at most GuardBytes
+	Not         bool  // forward those of Len bytes or more that differ instead
 	Value, Mask [GuardBytes]byte
 }
 

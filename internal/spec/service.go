@@ -61,6 +61,12 @@ type Backend struct {
 // Open reports whether b takes new clients.
 func (b Backend) Open() bool { return b.Weight > 0 && !b.Down && !b.Closed && b.Evict <= 0 }
 
+// Clone returns a copy of s whose backends and pins may be changed.
+func (s Service) Clone() Service {
+	s.Backends, s.Pins = slices.Clone(s.Backends), slices.Clone(s.Pins)
+	return s
+}
+
 // Effective returns the backends of s as FailOpen leaves them.
 func (s Service) Effective() []Backend {
 	if !s.FailOpen || slices.ContainsFunc(s.Backends, Backend.Open) {

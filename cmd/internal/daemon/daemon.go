@@ -135,6 +135,9 @@ func (d *daemon) startDatapath() (err error) {
 	if d.kernel != nil {
 		c.Steering = d.kernel
 	}
+	if d.offloading() {
+		c.Offloader = d.kernel
+	}
 	if d.node, err = datapath.Start(c); err != nil {
 		return fmt.Errorf("start the workers: %w", err)
 	}

@@ -39,7 +39,7 @@ func (d *daemon) Status() (api.Status, error) {
 		Flows: node.Flows, MaxFlows: d.settings.Workers.MaxFlows, UpstreamPorts: node.Ports, MaxUpstreamPorts: node.MaxPorts,
 		Buckets: d.settings.Workers.Buckets, BucketMoves: node.Moves, Drops: node.Drops.Named(),
 	}
-	var in, out stats.Traffic
+	in, out := kernel.Offload.Forwarded, kernel.Offload.Forwarded
 	for i := range node.Workers {
 		w := &node.Workers[i]
 		in.Add(w.In)

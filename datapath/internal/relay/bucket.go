@@ -5,6 +5,7 @@ import (
 
 	"weir/datapath/internal/clock"
 	"weir/internal/inet"
+	"weir/internal/spec"
 )
 
 const (
@@ -24,9 +25,12 @@ type Bucket struct {
 	byClient  index // live flows
 	byReply   index // live and resting flows
 	upstreams []*upstream
-	// Backends that have used up every socket, while no port was to be had.
-	exhausted map[uint32]struct{}
-	due       clock.Instant // no flow expires before
+	offloads  []offloaded
+	// What has used up every socket, while no port was to be had.
+	exhausted map[demand]struct{}
+	// No flow expires before due, nor gives way before dueIfShort.
+	due, dueIfShort clock.Instant
+	swept           clock.Instant
 }
 
 func (b *Bucket) findClient(hash uint64, client, local *inet.Addr) (uint32, bool) {
@@ -43,6 +47,9 @@ func (b *Bucket) findReply(key *replyKey) (uint32, bool) {
 // end makes a live flow rest.
 func (r *Relay) end(b *Bucket, id uint32) {
 	f := b.flows.at(id)
+	if f.offload != 0 {
+		r.takeBack(b, f)
+	}
 	hash := r.Key.Hash(&f.client, &inet.Addr{IP: f.local, Port: f.port})
 	b.byClient.remove(uint32(hash>>32), id)
 	b.Live--
@@ -60,54 +67,82 @@ func (r *Relay) forget(b *Bucket, id uint32) {
 		u.emptied = *r.Now
 	}
 	b.flows.give(id)
-	b.exhausted = nil
+	clear(b.exhausted)
 	r.Budget.flows.Add(-1)
 }
 
-// Sweep ends idle flows, and frees what has rested.
+// Sweep ends the flows that are idle or evicted, and frees what has rested.
 func (r *Relay) Sweep(b *Bucket) {
-	now := *r.Now
-	if now >= b.due {
-		b.due = clock.Never
+	r.Collect(b)
+	now, short := *r.Now, r.Budget.short()
+	if now >= b.due || short && now >= b.dueIfShort || b.swept < r.table.evictUntil {
+		b.due, b.dueIfShort, b.swept = clock.Never, clock.Never, now
 		for id := range b.flows.limit() {
-			f := b.flows.at(id)
-			if f.state == unused {
-				continue
-			}
-			switch deadline := r.deadline(f); {
-			case now < deadline:
-				b.due = min(b.due, deadline)
-			case f.state == live:
-				r.end(b, id)
-			default:
-				r.forget(b, id)
+			if f := b.flows.at(id); f.state != unused {
+				r.expire(b, id, f, short)
 			}
 		}
 		if b.flows.used == 0 {
-			b.flows, b.byClient, b.byReply = slab{}, index{}, index{}
+			b.flows, b.byClient, b.byReply, b.offloads = slab{}, index{}, index{}, nil
 		}
 	}
 	r.closeEmpty(b)
 }
 
-func (r *Relay) deadline(f *flow) clock.Instant {
-	if f.state == resting {
-		return f.seen + restTime
+func (r *Relay) expire(b *Bucket, id uint32, f *flow, short bool) {
+	now, deadline := *r.Now, r.deadline(f)
+	if f.state == live && !f.answered() {
+		// Such a flow gives way when room is short. Its silence was its port's rest.
+		if short && now >= f.seen+restTime && (f.offload == 0 || r.spend(1)) {
+			r.end(b, id)
+			r.forget(b, id)
+			return
+		}
+		b.dueIfShort = min(b.dueIfShort, f.seen+restTime)
 	}
-	if s := r.table.Backends[f.slot].Service; s != nil {
-		return f.seen + s.idle
+	switch {
+	case now < deadline || f.offload != 0 && !r.spend(1):
+		b.due = min(b.due, deadline)
+	case f.state == live:
+		r.end(b, id)
+	default:
+		r.forget(b, id)
 	}
-	return 0
 }
 
-// Reconcile ends the flows whose backend or listener the Table no longer has.
+func (r *Relay) deadline(f *flow) clock.Instant {
+	backend := &r.table.Backends[f.slot]
+	switch {
+	case f.state == resting:
+		return f.seen + restTime
+	case backend.Service == nil:
+		return 0
+	case backend.evictOver > 0:
+		const turns = 1 << 10
+		turn := time.Duration(r.Key.Hash(&f.client, &inet.Addr{}) % turns)
+		return min(f.seen+backend.Service.idle, backend.evictFrom+backend.evictOver/turns*turn)
+	}
+	return f.seen + backend.Service.idle
+}
+
+// Reconcile ends the flows that the Table has no place for: their backend or
+// listener has gone, or their client is now denied or pinned elsewhere.
 func (r *Relay) Reconcile(b *Bucket) {
 	b.due, b.exhausted = 0, nil // timeouts and addresses may have changed
 	for id := range b.flows.limit() {
-		if f := b.flows.at(id); f.state == live && r.listenerOf(f) == nil {
+		if f := b.flows.at(id); f.state == live && !r.fits(f) {
 			r.end(b, id)
 		}
 	}
+}
+
+func (r *Relay) fits(f *flow) bool {
+	l := r.listenerOf(f)
+	if l == nil || l.Service.filter.rules.Find(&f.client.IP) == spec.Denied {
+		return false
+	}
+	slot, pinned := r.pinned(l.Service, &f.client.IP)
+	return !l.Service.repinned || !pinned || slot == f.slot
 }
 
 // listenerOf returns nil if the flow's service has lost its listener or backend.

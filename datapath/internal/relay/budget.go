@@ -46,6 +46,9 @@ func (b *Budget) portsLeft() int { return b.maxPorts - int(b.ports.Load()) }
 
 func (b *Budget) portsShort() bool { return b.portsLeft() <= b.maxPorts/8 }
 
+// short reports whether either flows or ports are nearly used up.
+func (b *Budget) short() bool { return b.portsShort() || b.flows.Load() >= b.maxFlows-b.maxFlows/8 }
+
 func (b *Budget) takePort() (port uint16, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"weir/datapath/internal/clock"
+	"weir/datapath/internal/hint"
 	"weir/internal/inet"
 	"weir/internal/stats"
 )
@@ -18,6 +19,13 @@ const (
 	resting
 )
 
+type flowFlags uint8
+
+const (
+	introduced flowFlags = 1 << iota // a PROXY header has been sent
+	borrowed                         // its hint is beyond keptCIDs, and goes when the next comes
+)
+
 // flow holds no pointer, so the garbage collector never reads the table.
 type flow struct {
 	client inet.Addr
@@ -25,12 +33,23 @@ type flow struct {
 	replyKey
 	listener uint16
 	port     uint16 // the listener's
-	state    flowState
 	slot     uint32 // the backend's, in the Table
+	state    flowState
+	flags    flowFlags
 
+	cidLength uint8  // of the backend's connection IDs; 0 if they are not learned
+	cids      uint8  // how many it has added to the hints
+	renewed   uint8  // the period in which its hint was last renewed
+	mark      uint32 // DNS: the sum of its open queries; QUIC: its connection ID, folded
+	offload   uint32 // its place in Bucket.offloads plus one, or 0
+
+	offerAt       clock.Instant // to the kernel, with its next packet after this
 	started, seen clock.Instant // a resting flow was seen when it ended
 	up, down      stats.Traffic
+	hint          hint.ID
 }
+
+func (f *flow) answered() bool { return f.down.Packets > 0 }
 
 // replyKey is what a backend's packet tells about its flow.
 type replyKey struct {

@@ -24,6 +24,7 @@ func (r *Relay) matching(b *Bucket, filter *stats.FlowFilter, visit func(id uint
 
 // List appends the selected flows of b to into.
 func (r *Relay) List(b *Bucket, filter *stats.FlowFilter, worker int, into []stats.Flow) []stats.Flow {
+	r.Collect(b)
 	r.matching(b, filter, func(_ uint32, f *flow, s *Service) {
 		u := b.upstreams[f.upstream]
 		source := f.source.Netip()
@@ -34,7 +35,7 @@ func (r *Relay) List(b *Bucket, filter *stats.FlowFilter, worker int, into []sta
 			Service: s.Name, Client: f.client.Netip(), Listen: netip.AddrPortFrom(f.local.Netip(), f.port),
 			Upstream: netip.AddrPortFrom(source, u.port), Backend: f.backend.Netip(),
 			Bucket: int(b.ID), Worker: worker, Age: *r.Now - f.started, Idle: *r.Now - f.seen,
-			Up: f.up, Down: f.down,
+			Up: f.up, Down: f.down, Offloaded: f.offload != 0,
 		})
 	})
 	return into
@@ -45,6 +46,18 @@ func (r *Relay) Kill(b *Bucket, filter *stats.FlowFilter) (n int) {
 	r.matching(b, filter, func(id uint32, _ *flow, _ *Service) {
 		r.end(b, id)
 		n++
+	})
+	return n
+}
+
+// KillBlocked ends the flows of b whose clients are in Blocks, and returns
+// their number.
+func (r *Relay) KillBlocked(b *Bucket) (n int) {
+	r.matching(b, &stats.FlowFilter{}, func(id uint32, f *flow, _ *Service) {
+		if r.Blocks.Find(&f.client.IP) {
+			r.end(b, id)
+			n++
+		}
 	})
 	return n
 }

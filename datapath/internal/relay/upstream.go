@@ -43,38 +43,51 @@ const (
 	bindPause = 10 * time.Millisecond
 )
 
+// demand is what a flow needs of a socket, whichever source address it gets.
+type demand struct {
+	backend inet.Addr
+	source  inet.IP // zero: any
+	class
+}
+
 // place finds an upstream socket and source address that no flow uses towards
 // the backend. The first sockets fill first, so the last empty after a peak.
-func (r *Relay) place(b *Bucket, slot uint32, client *inet.Addr) (key replyKey, ok bool) {
-	backend := &r.table.Backends[slot]
-	key.backend = backend.Addr
-	sources := backend.Service.sources[family(&backend.Addr.IP)]
-	c := class{is4: backend.Addr.IP.Is4(), sourced: len(sources) > 0, fragments: backend.Service.fragments}
-	first := 0
-	if c.sourced { // one client's flows prefer one address
-		first = int(r.Key.Hash(&inet.Addr{IP: client.IP}, &inet.Addr{}) % uint64(len(sources)))
+func (r *Relay) place(b *Bucket, slot uint32, client *inet.Addr, port uint16) (key replyKey, ok bool) {
+	s := r.table.Backends[slot].Service
+	key.backend = r.table.Backends[slot].Addr
+	if s.samePort {
+		key.backend.Port = port
 	}
-	if _, exhausted := b.exhausted[slot]; !exhausted {
+	sources := s.sources[family(&key.backend.IP)]
+	need := demand{backend: key.backend, class: class{is4: key.backend.IP.Is4(), sourced: len(sources) > 0, fragments: s.Fragments}}
+	first := 0
+	if need.sourced { // one client's flows prefer one address, and IPsec's insist
+		first = int(r.Key.Hash(&inet.Addr{IP: client.IP}, &inet.Addr{}) % uint64(len(sources)))
+		if s.protocol == ipsec {
+			need.source, sources, first = sources[first], sources[first:first+1], 0
+		}
+	}
+	if _, exhausted := b.exhausted[need]; !exhausted {
 		for i := range max(1, len(sources)) {
-			if c.sourced {
+			if need.sourced {
 				key.source = sources[(first+i)%len(sources)]
 			}
-			if b.vacancy(c, &key) {
+			if b.vacancy(need.class, &key) {
 				return key, true
 			}
 		}
 	}
-	if c.sourced {
+	if need.sourced {
 		key.source = sources[first]
 	}
-	if key.upstream, ok = r.open(b, c); ok {
-		b.exhausted = nil
+	if key.upstream, ok = r.open(b, need.class); ok {
+		clear(b.exhausted)
 		return key, true
 	}
 	if b.exhausted == nil {
-		b.exhausted = map[uint32]struct{}{}
+		b.exhausted = map[demand]struct{}{}
 	}
-	b.exhausted[slot] = struct{}{}
+	b.exhausted[need] = struct{}{}
 	return key, false
 }
 
