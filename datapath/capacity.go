@@ -17,10 +17,10 @@ func fileLimit() int {
 }
 
 // portLimit is the number of upstream sockets that a node may have, and why.
-// Some descriptors are kept for listeners, rings and the control socket.
+// Some descriptors are kept for listeners, rings, probes and the control socket.
 func portLimit(w spec.Workers) (ports int, limit string) {
 	files := fileLimit()
-	spare := files - min(256+64*len(w.CPUs), files/4)
+	spare := files - min(256+64*len(w.CPUs)+spec.ProbeSockets(files), files/4)
 	if spare < w.Ports.Len() {
 		return spare, fmt.Sprintf("%d sockets under the limit of %d open files", spare, files)
 	}

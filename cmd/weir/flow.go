@@ -23,13 +23,16 @@ func flowCommand() *cli.Command {
 			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{serviceFlag()},
 		}, killFlows),
 		remote(cli.Command{
-			Name: "pin", Usage: "pin the buckets of a client's flows to a worker",
-			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{numberFlag("worker", "the `WORKER` to pin them to"), serviceFlag()},
+			Name: "pin", Usage: "pin a prefix to a backend, or the buckets of a client's flows to a worker",
+			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{
+				backendFlag("the `SERVICE/ADDRESS` that gets the new flows"), numberFlag("worker", "the `WORKER` that gets the buckets"), serviceFlag(),
+			},
 		}, pinFlows),
 		remote(cli.Command{
-			Name: "unpin", Usage: "unpin the buckets of a client's flows",
-			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{serviceFlag()},
+			Name: "unpin", Usage: "unpin a prefix from its backend, and the buckets of its flows",
+			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{backendFlag("only from the backend `SERVICE/ADDRESS`"), serviceFlag()},
 		}, unpinFlows),
+		flowPinsCommand(),
 	}}
 }
 
@@ -84,12 +87,15 @@ func describePinned(p api.Pinned) string {
 }
 
 func pinFlows(c *cli.Context, daemon api.Client) error {
+	if c.IsSet("backend") {
+		return pinToBackend(c, daemon)
+	}
 	s, err := selectFlows(c, c.Args().First())
 	if err != nil {
 		return err
 	}
 	if !c.IsSet("worker") {
-		return usagef("weir flow pin needs --worker WORKER")
+		return usagef("weir flow pin needs --worker WORKER or --backend SERVICE/ADDRESS")
 	}
 	return change(c, daemon, "flows/pin", api.FlowPin{FlowSelector: s, Worker: optional(c, "worker")}, func(p api.Pinned) string {
 		return fmt.Sprintf("pinned %s to worker %d", describePinned(p), c.Int("worker"))
@@ -97,9 +103,12 @@ func pinFlows(c *cli.Context, daemon api.Client) error {
 }
 
 func unpinFlows(c *cli.Context, daemon api.Client) error {
+	if c.IsSet("backend") {
+		return unpinFromBackend(c, daemon)
+	}
 	s, err := selectFlows(c, c.Args().First())
 	if err != nil {
 		return err
 	}
-	return change(c, daemon, "flows/unpin", s, func(p api.Pinned) string { return "unpinned " + describePinned(p) })
+	return change(c, daemon, "flows/unpin", s, describeUnpinned)
 }

@@ -84,6 +84,7 @@ func runScripts(t *testing.T, dir string) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", bin+":"+env.Getenv("PATH")+":/usr/sbin:/sbin")
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			env.Setenv("WEIR_STATE_DIR", filepath.Join(env.WorkDir, "state"))
 			for n := range byte(4) {
 				private := wgtypes.Key{1: n + 1, 31: 64}
 				env.Setenv(fmt.Sprint("PRIVATE", n), private.String())

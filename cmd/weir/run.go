@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"runtime/pprof"
@@ -24,7 +23,7 @@ func runCommand() *cli.Command {
 		Name:      "run",
 		Usage:     "run the daemon in the foreground",
 		UsageText: "weir run -c weir.toml\nweir run --listen :5353 --backend 192.0.2.2:53 --backend 192.0.2.3:53\nweir run --tunnel wg0.conf",
-		Flags: append([]cli.Flag{
+		Flags: slices.Concat([]cli.Flag{
 			&cli.StringFlag{Name: "config", Aliases: []string{"c"}, Usage: "the configuration `FILE`"},
 			&cli.StringSliceFlag{Name: "listen", Usage: "without a file: relay from `ADDR`, such as :53"},
 			&cli.StringSliceFlag{Name: "backend", Usage: "without a file: relay to `ADDR`"},
@@ -39,12 +38,15 @@ func runCommand() *cli.Command {
 			&cli.StringFlag{Name: "cpu-profile", Usage: "write a pprof CPU profile to `FILE`"},
 			&cli.StringFlag{Name: "pin-dir", Usage: "pin BPF maps in `DIR`", DefaultText: "/sys/fs/bpf/weir/NAME", EnvVars: []string{"WEIR_PIN_DIR"}},
 			&cli.StringFlag{Name: "uapi-dir", Usage: "put the sockets for wg in `DIR`", DefaultText: "/var/run/wireguard", EnvVars: []string{"WEIR_UAPI_DIR"}},
-		}, instanceFlags()...),
+			&cli.StringFlag{Name: "state-dir", Usage: "keep drains and pins in `DIR`", DefaultText: "/var/lib/weir/NAME", EnvVars: []string{"WEIR_STATE_DIR"}},
+		}, logFlags(), instanceFlags()),
 		Action: runDaemon,
 	}
 }
 
-func loadConfig(c *cli.Context) (*config.Config, error) {
+// configLoader returns the function that reads the configuration, at the start
+// and at each reload.
+func configLoader(c *cli.Context) (func() (*config.Config, error), error) {
 	path := c.String("config")
 	inline := slices.IndexFunc(inlineFlags, c.IsSet)
 	switch {
@@ -63,7 +65,7 @@ func loadConfig(c *cli.Context) (*config.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return config.Load(path, config.Flags{
+	flags := config.Flags{
 		Workers:    optional(c, "workers"),
 		Engine:     c.String("engine"),
 		Steering:   c.String("steering"),
@@ -74,7 +76,14 @@ func loadConfig(c *cli.Context) (*config.Config, error) {
 		Protocol:   c.String("protocol"),
 		Tunnels:    c.StringSlice("tunnel"),
 		RunHooks:   c.Bool("run-hooks"),
-	}, host)
+	}
+	return func() (*config.Config, error) {
+		// The rest stays as it was, or the defaults of [node] could shift.
+		if now, err := config.ProbeHost(); err == nil {
+			host.Addresses = now.Addresses
+		}
+		return config.Load(path, flags, host)
+	}, nil
 }
 
 // inlineFlags stand in for a configuration file.
@@ -83,15 +92,26 @@ var inlineFlags = []string{"listen", "backend", "protocol", "tunnel", "run-hooks
 func runDaemon(c *cli.Context) (err error) {
 	ctx, stop := untilSignalled(c.Context)
 	defer stop()
-	// Losing the terminal or the log's reader must not end the forwarding.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	// Losing the log's reader must not end the forwarding.
 	// Unlike signal.Ignore, this is not inherited by hooks.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	instance, err := chosenInstance(c)
 	if err != nil {
 		return err
 	}
-	cfg, err := loadConfig(c)
+	log, flush, err := newLogger(c)
+	if err != nil {
+		return err
+	}
+	defer flush()
+	load, err := configLoader(c)
+	if err != nil {
+		return err
+	}
+	cfg, err := load()
 	if err != nil {
 		return err
 	}
@@ -107,7 +127,10 @@ func runDaemon(c *cli.Context) (err error) {
 		PinDir:   cmp.Or(c.String("pin-dir"), instance.PinDir()),
 		UAPIDir:  c.String("uapi-dir"),
 		Build:    build(),
-		Log:      slog.New(slog.NewTextHandler(c.App.ErrWriter, nil)),
+		Log:      log,
+		StateDir: cmp.Or(c.String("state-dir"), instance.StateDir()),
+		Load:     load,
+		Hangups:  hangups,
 	})
 }
 

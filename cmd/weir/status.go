@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strconv"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -25,6 +26,8 @@ func describeStatus(w io.Writer, s api.Status) {
 	field(w, "instance", fmt.Sprintf("%s, serving for %s as process %d", s.Instance, table.Seconds(s.UptimeSeconds), s.PID))
 	field(w, "version", describeBuild(s.Build))
 	field(w, "config", s.ConfigFile)
+	field(w, "last reload", describeLastReload(s.LastReload))
+	field(w, "drained", strings.Join(s.DrainedBackends, ", "))
 	field(w, "engine", s.Engine+table.If(len(s.PollerCPUs) > 0, fmt.Sprint(", pollers on CPUs ", s.PollerCPUs))+table.If(!s.GSO, ", without GSO or GRO"))
 	z := s.ZeroCopy
 	field(w, "zero copy", z.Mode+table.If(z.Sends+z.Copied > 0, fmt.Sprintf("; %s sends, and %s that the kernel copied", table.Count(z.Sends), table.Count(z.Copied))))
@@ -71,6 +74,12 @@ var serviceColumns = []table.Column[api.Service]{
 	table.Left("SERVICE", func(s api.Service) string { return s.Name }),
 	table.Left("PROTOCOL", func(s api.Service) string { return s.Protocol }),
 	table.Right("BACKENDS", func(s api.Service) string { return table.Count(s.Backends) }),
+	table.Right("HEALTHY", func(s api.Service) string {
+		if s.Probe == "none" {
+			return api.HealthUnchecked
+		}
+		return table.Count(s.HealthyBackends)
+	}),
 	table.Right("FLOWS", func(s api.Service) string { return table.Count(s.Flows) }),
 	table.Right("PACKETS-UP", func(s api.Service) string { return table.Count(s.Up.Packets) }),
 	table.Right("PACKETS-DOWN", func(s api.Service) string { return table.Count(s.Down.Packets) }),

@@ -38,12 +38,19 @@ type Service struct {
 	Proxy    Proxy
 	QUICLB   []QUICLB
 	Filter   Filter
+
+	Health          Probe
+	ResolveInterval time.Duration // between lookups of the backends that are names
 }
 
 // Backend is one server of a pool.
 type Backend struct {
 	Address netip.AddrPort
 	Weight  int
+	// Host is the DNS name that the backend was given by, if any. Until that is
+	// resolved, Address has only a port.
+	Host   string
+	Backup bool // gets new clients only while no other backend can
 	// ServerID is what the backend puts in its connection IDs under QUIC-LB, as
 	// raw bytes.
 	ServerID string

@@ -35,6 +35,8 @@ type Killed struct {
 type Pinned struct {
 	Flows   int   `json:"flows"`
 	Buckets []int `json:"buckets"`
+	// BackendPins is how many pins to a backend an unpin removed.
+	BackendPins int `json:"backend_pins,omitempty"`
 }
 
 // PeerSelector selects peers. An empty field selects all.

@@ -34,6 +34,7 @@ type Node interface {
 	Rebalance() (Moved, error)
 
 	Backends(service string) (iter.Seq[Backend], error)
+	Pools
 
 	Flows(stats.FlowFilter) (iter.Seq[Flow], error)
 	KillFlows(stats.FlowFilter) (Killed, error)
@@ -99,6 +100,7 @@ func routes(n Node) http.Handler {
 	mux.Handle("POST /v1/buckets/rebalance", one(func(*http.Request) (Moved, error) { return n.Rebalance() }))
 
 	mux.Handle("GET /v1/backends", list(func(r *http.Request) (iter.Seq[Backend], error) { return n.Backends(r.FormValue("service")) }))
+	poolRoutes(mux, n)
 
 	mux.Handle("GET /v1/flows", list(func(r *http.Request) (iter.Seq[Flow], error) {
 		f, err := FlowSelector{r.FormValue("client"), r.FormValue("service")}.Filter()

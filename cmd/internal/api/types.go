@@ -41,6 +41,10 @@ type Status struct {
 	UptimeSeconds float64   `json:"uptime_seconds"`
 	ConfigFile    string    `json:"config_file,omitempty"`
 
+	StateFile       string      `json:"state_file"`
+	LastReload      *LastReload `json:"last_reload,omitempty"`
+	DrainedBackends []string    `json:"drained_backends"`
+
 	Engine     string      `json:"engine"` // in use, so never "auto"
 	PollerCPUs []int       `json:"poller_cpus,omitempty"`
 	GSO        bool        `json:"gso"`
@@ -141,6 +145,9 @@ type Service struct {
 	Flows    int              `json:"flows"`
 	Up       Traffic          `json:"up"`   // to the backends
 	Down     Traffic          `json:"down"` // from them
+
+	Probe           string `json:"probe"`
+	HealthyBackends int    `json:"healthy_backends"` // up or unchecked, and not drained
 }
 
 // Backend is the state of one backend of a service.
@@ -152,6 +159,16 @@ type Backend struct {
 	Flows   int     `json:"flows"`
 	Up      Traffic `json:"up"`
 	Down    Traffic `json:"down"`
+
+	Name          string    `json:"name,omitempty"` // HOST:PORT, if it was given so
+	LookupFailure string    `json:"lookup_failure,omitempty"`
+	Backup        bool      `json:"backup"`
+	State         string    `json:"state"`
+	DrainDeadline time.Time `json:"drain_deadline,omitzero"`
+	Health        string    `json:"health"`
+	HealthSince   time.Time `json:"health_since,omitzero"`
+	LastFailure   string    `json:"last_failure,omitempty"`
+	LastFailureAt time.Time `json:"last_failure_at,omitzero"`
 }
 
 // Bucket is the state of one bucket.

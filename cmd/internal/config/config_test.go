@@ -140,7 +140,7 @@ var faults = []struct{ source, want string }{
 	{with(`":53"`, "[\n\":53\",\n\"[::]:53\"]"), ":5: listen: [::]:53 is already listened on at weir.toml:4"},
 	{minimal + with(`":53"`, `":54"`), `:6: name: "a" already names the service at weir.toml:2`},
 	{with(`["192.0.2.2:53"]`, "[]"), ":4: backends: the list is empty"},
-	{with("192.0.2.2", "ns1.example.com"), "host names are not resolved"},
+	{with("192.0.2.2", "ns1..example.com"), "neither an IP address nor a host name"},
 	{with("192.0.2.2", "0.0.0.0"), "needs a specific address"},
 	{with("192.0.2.2", "127.0.0.1"), ":4: backends: 127.0.0.1:53 is this node's own listener at weir.toml:3"},
 	{with("192.0.2.2", "192.0.2.1"), "packets would loop"},

@@ -66,10 +66,10 @@ var (
 	}}
 	serviceSection = section{
 		name:     "[[service]]",
-		keys:     []string{"name", "listen", "protocol", "backends", "idle_timeout", "upstream_addresses", "hash", "seed"},
+		keys:     []string{"name", "listen", "protocol", "backends", "idle_timeout", "upstream_addresses", "hash", "seed", "health", "when_all_down", "resolve_interval"},
 		required: []string{"name", "listen", "backends"},
 	}
-	backendSection = section{name: "a backend", keys: []string{"address", "weight"}, required: []string{"address"}}
+	backendSection = section{name: "a backend", keys: []string{"address", "weight", "backup"}, required: []string{"address"}}
 	tunnelSection  = section{name: "[[tunnel]]", keys: []string{"config", "run_hooks"}, required: []string{"config"}}
 
 	sections = []section{topSection, nodeSection, serviceSection, backendSection, tunnelSection}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"net/netip"
 	"regexp"
@@ -57,6 +58,7 @@ func (d *decoder) service(v *value, c *claims) spec.Service {
 	if f["hash"] != nil {
 		s.HashIP = choice(d, f["hash"], "flow", "ip") == "ip"
 	}
+	d.pool(f, &s)
 	return s
 }
 
@@ -88,23 +90,23 @@ func (d *decoder) claimListeners(v *value, addrs []netip.AddrPort, c *claims) {
 }
 
 func (d *decoder) backends(v *value, c *claims) (backends []spec.Backend) {
-	seen := map[netip.AddrPort]bool{}
+	seen := map[spec.Backend]bool{}
 	for _, item := range d.list(v, 1, spec.MaxBackends) {
-		address, weight := item, 1
+		f := map[string]*value{"address": item}
 		if item.kind == unstable.Table {
-			f := d.table(item, backendSection)
-			address, weight = f["address"], d.int(f["weight"], 1, 1, 65535)
+			f = d.table(item, backendSection)
 		}
-		a, ok := parsed(d, address, `an address and port such as "192.0.2.2:53"`, parseBackend)
-		if !ok {
-			continue
+		b, ok := parsed(d, f["address"], `an address and port such as "192.0.2.2:53"`, parseBackendEntry)
+		if seen[b] {
+			d.failf(f["address"], "%s is listed twice; give it a weight instead", cmp.Or(b.Host, b.Address.String()))
+		} else if ok {
+			seen[b] = true
 		}
-		if seen[a] {
-			d.failf(address, "%v is listed twice; give it a weight instead", a)
+		b.Weight, b.Backup = d.int(f["weight"], 1, 1, 65535), d.bool(f["backup"], false)
+		if ok {
+			backends = append(backends, b)
+			c.backends = append(c.backends, placedBackend{b.Address, f["address"]})
 		}
-		seen[a] = true
-		backends = append(backends, spec.Backend{Address: a, Weight: weight})
-		c.backends = append(c.backends, placedBackend{a, address})
 	}
 	return backends
 }
@@ -122,7 +124,7 @@ func (d *decoder) upstreamAddresses(v *value, backends []spec.Backend) (addrs []
 		return nil
 	}
 	for _, b := range backends {
-		if !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is4() == b.Address.Addr().Is4() }) {
+		if b.Host == "" && !slices.ContainsFunc(addrs, func(a netip.Addr) bool { return a.Is4() == b.Address.Addr().Is4() }) {
 			d.failf(v, "backend %v needs an %s address here", b.Address, family(b.Address.Addr()))
 			break
 		}

@@ -4,7 +4,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -13,13 +12,15 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/config"
+	"weir/cmd/internal/health"
 	"weir/cmd/internal/instance"
+	"weir/cmd/internal/pool"
+	"weir/cmd/internal/state"
 	"weir/cmd/internal/tunnel"
 	"weir/cmd/internal/unixsock"
 	"weir/datapath"
@@ -33,8 +34,12 @@ type Options struct {
 	Instance instance.Instance
 	PinDir   string
 	UAPIDir  string // empty: where wg looks
+	StateDir string
 	Build    api.Build
 	Log      *slog.Logger
+
+	Load    func() (*config.Config, error) // reads the configuration again
+	Hangups <-chan os.Signal               // each asks for a reload
 }
 
 // daemon is a running node. Its fields do not change once it serves.
@@ -48,15 +53,16 @@ type daemon struct {
 	kernel   *steering.Kernel // nil without eBPF
 	node     *datapath.Node
 	balancer *steering.Balancer
-	services []service
+	saved    *state.Store
+	monitor  *health.Monitor
+	pools    *pool.Set
 	tunnels  *tunnel.Set
 
-	undo []func() // run last first
-}
+	lifetime   context.Context // ends when the daemon stops
+	planners   []planner       // of a reload's first steps
+	lastReload atomic.Pointer[api.LastReload]
 
-type service struct {
-	datapath.Service
-	pool *steering.Pool
+	undo []func() // run last first
 }
 
 // Run serves cfg until ctx ends or a worker fails, and leaves nothing behind.
@@ -88,6 +94,11 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	d.undo = append(d.undo, lock.Release)
+	if d.saved, err = state.Open(d.StateDir); err != nil {
+		return err
+	}
+	d.monitor = health.NewMonitor(d.Log)
+	d.undo = append(d.undo, d.monitor.Close)
 	if cfg.File != "" {
 		d.configFile, _ = filepath.Abs(cfg.File) // it has just been read
 	}
@@ -104,7 +115,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.startDatapath(); err != nil {
 		return err
 	}
-	if err := d.startServices(cfg); err != nil {
+	if err := d.startServices(ctx, cfg); err != nil {
 		return err
 	}
 	d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, tunnel.Options{Datapath: d.node, UAPIDir: d.UAPIDir, RunDir: lock.Dir, Log: d.Log})
@@ -123,6 +134,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	d.started = time.Now()
 	d.Log.Info("serving", "instance", d.Instance.Name, "version", d.Build.Version, "workers", workers,
 		"engine", d.node.Stats().Engine, "steering", d.steering(), "control", lock.Socket())
+	d.followHangups(ctx)
 	d.undo = append(d.undo, api.Serve(control, d, d.Log))
 	return nil
 }
@@ -143,25 +155,6 @@ func (d *daemon) startDatapath() (err error) {
 	}
 	d.undo = append(d.undo, d.node.Close)
 	return nil
-}
-
-func (d *daemon) startServices(cfg *config.Config) error {
-	wanted := make([]datapath.Service, len(cfg.Services))
-	for i, s := range cfg.Services {
-		pool := steering.NewPool(s)
-		wanted[i] = datapath.Service{Service: s, Pool: pool}
-		d.services = append(d.services, service{wanted[i], pool})
-	}
-	switch err := d.node.Apply(wanted); {
-	case errors.Is(err, unix.EACCES):
-		return fmt.Errorf("%w; a port below 1024 needs root or CAP_NET_BIND_SERVICE", err)
-	case errors.Is(err, unix.EADDRNOTAVAIL):
-		return fmt.Errorf("%w; give the host that address, as in `ip address add ADDRESS dev lo`", err)
-	case errors.Is(err, unix.EADDRINUSE):
-		return fmt.Errorf("%w; `ss -ulpn` shows who has the port", err)
-	default:
-		return err
-	}
 }
 
 func (d *daemon) startBalancer(ctx context.Context) {

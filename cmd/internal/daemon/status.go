@@ -24,6 +24,7 @@ func (d *daemon) Status() (api.Status, error) {
 	s := api.Status{
 		Build: d.Build, Instance: d.Instance.Name, PID: os.Getpid(), ConfigFile: d.configFile,
 		StartedAt: d.started, UptimeSeconds: seconds(time.Since(d.started)),
+		StateFile: d.saved.Path(), LastReload: d.lastReload.Load(), DrainedBackends: d.pools.Drained(),
 
 		Engine: string(node.Engine), Steering: d.steering(), Rebalance: d.settings.Rebalance, PinDir: kernel.PinDir,
 		PollerCPUs: d.settings.Workers.PollerCPUs, GSO: !d.settings.Workers.NoGSO, ZeroCopy: d.zeroCopy(&node),
@@ -33,7 +34,7 @@ func (d *daemon) Status() (api.Status, error) {
 			func(f stats.Fallback) api.Fallback { return api.Fallback(f) }),
 
 		Workers:  d.workers(&node),
-		Services: convert(d.services, func(s service) api.Service { return describeService(s, &node) }),
+		Services: d.pools.Describe(&node),
 		Tunnels:  tunnels,
 
 		Flows: node.Flows, MaxFlows: d.settings.Workers.MaxFlows, UpstreamPorts: node.Ports, MaxUpstreamPorts: node.MaxPorts,

@@ -27,6 +27,7 @@ type Link struct {
 
 	mark     uint32         // the tunnel's FwMark, which numbers the table of default routes
 	defaults []netip.Prefix // the /0 routes in that table
+	routed   map[netip.Prefix]bool
 }
 
 // AwaitFree waits until no device has the name. That of a killed process
@@ -58,7 +59,7 @@ func Open(name string, config *wgconf.Interface, setMark func(uint32) error) (*L
 		nl.Close()
 		return nil, fmt.Errorf("find the interface: %w", err)
 	}
-	return &Link{nl: nl, device: device, addresses: config.Addresses, table: config.Table, mark: config.FwMark, setMark: setMark}, nil
+	return &Link{nl: nl, device: device, addresses: config.Addresses, table: config.Table, mark: config.FwMark, setMark: setMark, routed: map[netip.Prefix]bool{}}, nil
 }
 
 // Up sets the MTU and the addresses, and brings the device up.

@@ -3,6 +3,7 @@ package link
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -49,9 +50,13 @@ func (l *Link) AddRoutes(prefixes []netip.Prefix) error {
 		if err := add(p); err != nil {
 			return fmt.Errorf("add a route for %v: %w", p, explain(err, p))
 		}
+		l.routed[p] = true
 	}
 	return nil
 }
+
+// Routed returns the prefixes that have been given routes.
+func (l *Link) Routed() map[netip.Prefix]bool { return maps.Clone(l.routed) }
 
 func (l *Link) addRoute(p netip.Prefix) error {
 	r := l.route(p)
@@ -75,6 +80,7 @@ func (l *Link) RemoveRoutes(prefixes []netip.Prefix) error {
 		if !l.NeedsRoute(p) || l.byPolicy(p) && !slices.Contains(l.defaults, p) {
 			continue
 		}
+		delete(l.routed, p)
 		if err := l.nl.RouteDel(l.route(p)); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.ENODEV) {
 			errs = append(errs, fmt.Errorf("remove the route for %v: %w", p, err))
 		}

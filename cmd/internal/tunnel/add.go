@@ -22,6 +22,8 @@ func (s *Set) AddPeer(request api.PeerAdd) (api.PeerEdit, error) {
 	if err != nil {
 		return api.PeerEdit{}, err
 	}
+	s.editing.Lock()
+	defer s.editing.Unlock()
 	tunnels, err := s.selected(request.Tunnel)
 	switch {
 	case err != nil:
@@ -32,8 +34,6 @@ func (s *Set) AddPeer(request api.PeerAdd) (api.PeerEdit, error) {
 		return api.PeerEdit{}, api.Invalid("this node has %d tunnels; name one with --tunnel", len(tunnels))
 	}
 	t := tunnels[0]
-	s.editing.Lock()
-	defer s.editing.Unlock()
 	defer returnMemory(t.State().Peers)
 	result, err := t.add(p)
 	if err != nil {
@@ -130,6 +130,7 @@ func (t *tunnel) add(given wgconf.Peer) (result string, err error) {
 		return "", err
 	}
 	t.setName(key, given.Over(filed).Name)
+	t.noteEndpoint(key, toTunnel.Endpoint)
 	switch {
 	case !isRunning:
 		return api.PeerAdded, nil

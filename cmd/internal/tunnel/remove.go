@@ -23,14 +23,14 @@ func (s *Set) RemovePeer(selector api.PeerSelector) (api.PeerEdit, error) {
 	if selector.Peer == "" {
 		return api.PeerEdit{}, api.Invalid("the request needs a peer's key or name")
 	}
+	s.editing.Lock()
+	defer s.editing.Unlock()
 	tunnels, err := s.selected(selector.Tunnel)
 	if err != nil {
 		return api.PeerEdit{}, err
 	} else if len(tunnels) == 0 {
 		return api.PeerEdit{}, errNoTunnels
 	}
-	s.editing.Lock()
-	defer s.editing.Unlock()
 	peers := 0
 	defer func() { returnMemory(peers) }()
 	var matches []match

@@ -69,7 +69,7 @@ func resolveAll(ctx context.Context, names []wgconf.Hostname) (resolved []spec.P
 func (t *tunnel) keepResolving(ctx context.Context, failed []failedLookup) {
 	const maxLogged = 100
 	for _, f := range failed[:min(len(failed), maxLogged)] {
-		t.log.Warn("could not resolve Endpoint; trying on in the background", "at", fmt.Sprintf("%s:%d", t.path, f.Line), "error", f.err)
+		t.log.Warn("could not resolve Endpoint; trying on in the background", "at", fmt.Sprintf("%s:%d", t.file(), f.Line), "error", f.err)
 	}
 	settled := func(key spec.Key) bool {
 		p, ok := t.datapath.Peer(t.name, key)

@@ -11,6 +11,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/config"
@@ -42,14 +43,16 @@ type Options struct {
 
 // Set is a node's tunnels. It is safe for concurrent use.
 type Set struct {
-	tunnels []*tunnel
+	options Options
+	tunnels atomic.Pointer[[]*tunnel] // a reload replaces the slice
 	failed  chan error
-	editing sync.Mutex // one file edit at a time
+	editing sync.Mutex // one file edit or reload at a time
 }
 
 // Start brings all of the tunnels up, or none. It keeps no reference to their peers.
 func Start(ctx context.Context, configs []config.Tunnel, o Options) (*Set, error) {
-	s := &Set{failed: make(chan error, len(configs))}
+	s := &Set{options: o, failed: make(chan error, 2*spec.MaxTunnels)}
+	s.tunnels.Store(new([]*tunnel))
 	for _, c := range configs {
 		if err := link.AwaitFree(c.Name); err != nil {
 			return nil, err
@@ -64,17 +67,19 @@ func Start(ctx context.Context, configs []config.Tunnel, o Options) (*Set, error
 			s.Close()
 			return nil, fmt.Errorf("bring up %s: %w", c.Name, err)
 		}
-		s.tunnels = append(s.tunnels, t)
+		s.tunnels.Store(new(append(s.all(), t)))
 	}
 	return s, nil
 }
+
+func (s *Set) all() []*tunnel { return *s.tunnels.Load() }
 
 // Failed delivers the error of a tunnel that cannot go on.
 func (s *Set) Failed() <-chan error { return s.failed }
 
 // Close takes the tunnels down, last first.
 func (s *Set) Close() {
-	for _, t := range slices.Backward(s.tunnels) {
+	for _, t := range slices.Backward(s.all()) {
 		t.stop()
 	}
 }
@@ -82,10 +87,10 @@ func (s *Set) Close() {
 // Status describes the tunnels, and what they do without.
 func (s *Set) Status() (tunnels []api.Tunnel, fallbacks []stats.Fallback) {
 	tunnels = []api.Tunnel{}
-	for _, t := range s.tunnels {
+	for _, t := range s.all() {
 		state := t.State()
 		tunnels = append(tunnels, api.Tunnel{
-			Name: t.name, ConfigFile: t.path, PublicKey: wgconf.FormatKey(state.PublicKey),
+			Name: t.name, ConfigFile: t.file(), PublicKey: wgconf.FormatKey(state.PublicKey),
 			ListenPort: state.ListenPort, FwMark: state.FwMark, MTU: state.MTU, Peers: state.Peers, UAPISocket: t.socket,
 		})
 		fallbacks = append(fallbacks, t.fallbacks...)
@@ -97,14 +102,15 @@ var errNoTunnels = api.NotFound("this node has no tunnels")
 
 // selected returns the tunnel called name, or for no name all of them.
 func (s *Set) selected(name string) ([]*tunnel, error) {
+	tunnels := s.all()
 	if name == "" {
-		return s.tunnels, nil
+		return tunnels, nil
 	}
-	i := slices.IndexFunc(s.tunnels, func(t *tunnel) bool { return t.name == name })
+	i := slices.IndexFunc(tunnels, func(t *tunnel) bool { return t.name == name })
 	if i < 0 {
 		return nil, api.NotFound("no tunnel is named %s; `weir status` shows them", text.Quote(name))
 	}
-	return s.tunnels[i : i+1], nil
+	return tunnels[i : i+1], nil
 }
 
 // returnMemory gives back what reading that many peers took, if it is worth a collection.

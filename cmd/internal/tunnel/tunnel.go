@@ -36,7 +36,11 @@ type tunnel struct {
 	linkMu sync.Mutex
 	link   *link.Link
 
-	namesMu sync.RWMutex
+	// As the file last said. Set.editing guards these, hooks and path.
+	settings  wgconf.Interface
+	endpoints map[spec.Key]filedEndpoint
+
+	namesMu sync.RWMutex // also held to change path
 	names   map[spec.Key]string
 }
 
@@ -45,6 +49,7 @@ type tunnel struct {
 func start(ctx context.Context, c config.Tunnel, o Options, failed chan<- error) (_ *tunnel, err error) {
 	f := c.File
 	t := &tunnel{name: c.Name, datapath: o.Datapath, log: o.Log.With("tunnel", c.Name), names: f.Names}
+	t.settings, t.endpoints = f.Interface, filedEndpoints(f)
 	if t.path, err = filepath.Abs(f.Path); err != nil {
 		return nil, err
 	}

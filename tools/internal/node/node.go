@@ -89,7 +89,7 @@ func (n *Node) Log() string {
 
 func (n *Node) command(ctx context.Context, argv []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = append(append(os.Environ(), "WEIR_RUN_DIR="+n.RunDir()), n.config.Env...)
+	cmd.Env = append(append(os.Environ(), "WEIR_RUN_DIR="+n.RunDir(), "WEIR_STATE_DIR="+filepath.Join(n.config.Dir, "state")), n.config.Env...)
 	return cmd
 }
 
