@@ -104,7 +104,14 @@ func (t *trial) wire(clients *netlab.NS, path load.Path) (w *load.Wire, err erro
 }
 
 func (t *trial) loop(source load.Source, delivered func() uint64) load.Loop {
-	return load.Loop{Source: source, Delivered: delivered, Window: t.Window, Shared: t.shared}
+	l := load.Loop{Source: source, Delivered: delivered, Window: t.Window, Shared: t.shared}
+	if _, ok := source.(*load.Trains); ok {
+		// A veth frees the slots of its ring in batches. A packet socket is told
+		// when the ring is full, but the rest of a train is lost in silence.
+		const unfreed = 32
+		l.Window -= unfreed
+	}
+	return l
 }
 
 // ownTime is the CPU time of a local contestant's first process, and else 0.
