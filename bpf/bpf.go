@@ -24,6 +24,10 @@ type (
 	Endpoint = weirEndpoint
 	// Exit is a value of exits.
 	Exit = weirExit
+	// Filter is a value of filters.
+	Filter = weirFilter
+	// Filtering is the value of filtering.
+	Filtering = weirFiltering
 	// Listener is a value of listeners.
 	Listener = weirListener
 	// NextHop is a key of next_hops.
@@ -32,4 +36,6 @@ type (
 	Path = weirPath
 	// Prefix is a key of hosts, prefixes and exits.
 	Prefix = weirPrefix
+	// Rule is a key of rules.
+	Rule = weirRule
 )

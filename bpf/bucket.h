@@ -36,7 +36,7 @@ INLINE void sip_absorb(__u64 v[4], __u32 low, __u32 high)
 }
 
 /* SipHash-2-4 of the tuple, as inet.Key.Hash computes it. */
-INLINE __u32 bucket_by_hash(const struct tuple *t)
+INLINE __u64 hash_tuple(const struct tuple *t)
 {
 	__u64 k0 = hash_key[0], k1 = hash_key[1];
 	__u64 v[4] = {k0 ^ 0x736f6d6570736575, k1 ^ 0x646f72616e646f6d,
@@ -55,7 +55,12 @@ INLINE __u32 bucket_by_hash(const struct tuple *t)
 #pragma unroll
 	for (int i = 0; i < 4; i++)
 		sip_round(v);
-	return (v[0] ^ v[1] ^ v[2] ^ v[3]) & bucket_mask;
+	return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+INLINE __u32 bucket_by_hash(const struct tuple *t)
+{
+	return hash_tuple(t) & bucket_mask;
 }
 
 #define NO_BUCKET 0xffffffff

@@ -106,6 +106,18 @@ INLINE struct listener *find_listener(struct scratch *s)
 	return l && bpf_map_lookup_elem(&locals, d->to.address) ? l : NULL;
 }
 
+/* Reads the header of a datagram that parse has found, and finds its listener. */
+INLINE struct listener *addressee(enum hook hook, void *ctx, struct scratch *s)
+{
+	struct datagram *d = &s->datagram;
+
+	if (d->offset + sizeof(s->udp) > d->end || !load(hook, ctx, d->offset, &s->udp, sizeof(s->udp)))
+		return NULL;
+	d->tuple.ports = s->udp.ports;
+	d->to.port = bpf_ntohs(s->udp.ports.dst);
+	return find_listener(s);
+}
+
 INLINE bool well_formed(const struct wireguard *m, __u32 size)
 {
 	switch (m->type) {
@@ -147,7 +159,6 @@ INLINE enum verdict to_owner(struct xdp_md *ctx, struct scratch *s, __u32 bucket
 INLINE enum verdict classify(enum hook hook, void *ctx, struct scratch *s, struct counters *count)
 {
 	struct datagram *d = &s->datagram;
-	struct listener *listener = NULL;
 	struct udp *udp = &s->udp;
 
 	enum shape shape = parse(hook, ctx, s);
@@ -155,12 +166,7 @@ INLINE enum verdict classify(enum hook hook, void *ctx, struct scratch *s, struc
 		add(&count->seen.fragment, 1);
 		return PASS;
 	}
-	if (shape == SHAPE_UDP && d->offset + sizeof(*udp) <= d->end &&
-	    load(hook, ctx, d->offset, udp, sizeof(*udp))) {
-		d->tuple.ports = udp->ports;
-		d->to.port = bpf_ntohs(udp->ports.dst);
-		listener = find_listener(s);
-	}
+	struct listener *listener = shape == SHAPE_UDP ? addressee(hook, ctx, s) : NULL;
 	if (!listener) {
 		add(&count->seen.other, 1);
 		return PASS;

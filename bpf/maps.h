@@ -46,9 +46,9 @@ struct counters {
 		__u64 revoked, guard, no_route, no_neighbour, too_big, egress;
 	} returned;
 	struct {
-		__u64 truncated, malformed, unknown_index;
+		__u64 truncated, malformed, unknown_index, blocked, denied, rate_limited;
 	} dropped;
-	__u64 reserved[11];
+	__u64 reserved[8];
 };
 MAP(counters, PERCPU_ARRAY, __u32, struct counters, 1, 0);
 
@@ -68,7 +68,8 @@ struct endpoint {
 struct listener {
 	__u32 first_socket; /* worker w's socket is sockets[first_socket + w] */
 	__u32 tunnel;       /* 0 for a relay */
-	__u32 reserved[2];
+	__u32 filter;       /* in filters, and its list in rules; 0 for none */
+	__u32 reserved;
 };
 MAP(listeners, HASH, struct endpoint, struct listener, 1, 0);
 MAP(sockets, REUSEPORT_SOCKARRAY, __u32, __u64, 1, 0);
@@ -107,6 +108,36 @@ MAP(prefixes, LPM_TRIE, struct prefix, __u32, 1 << 22, BPF_F_NO_PREALLOC);
 MAP(worker_cpus, ARRAY, __u32, __u32, 1, 0);
 PLAIN_MAP(cpus, CPUMAP, 1);
 
+/* Filtering. */
+
+/* How many there are of each. */
+struct filtering {
+	__u32 blocks, filters;
+};
+MAP(filtering, ARRAY, __u32, struct filtering, 1, 0);
+
+#define BLOCK_LIST 0
+struct rule {
+	__u32 bits; /* 32, for list and version, plus the prefix's length */
+	__u16 list, version;
+	__u8 address[16] ALIGNED(4); /* IPv4 in the first four bytes */
+};
+enum ruling { ALLOWED, DENIED, EXEMPT }; /* spec.Verdict */
+MAP(rules, LPM_TRIE, struct rule, enum ruling, 1 << 22, BPF_F_NO_PREALLOC);
+
+/* A source is ahead by interval_ns for each datagram, and is refused while it
+ * is ahead by more than tolerance_ns. */
+struct filter {
+	__u64 interval_ns, tolerance_ns; /* 0 for no limit */
+	__be32 mask6[4], mask4;          /* what counts as one source */
+	__u32 reserved[3];
+};
+MAP(filters, ARRAY, __u32, struct filter, 1, 0);
+
+/* The time until which the sources of a cell have spent their allowance. */
+#define PACE_CELLS (1 << 18)
+MAP(paces, ARRAY, __u32, __u64, PACE_CELLS, 0);
+
 /* Offload. */
 
 /* A flow as it arrives, laid out as in the packet, to its index in paths. */
@@ -131,7 +162,7 @@ struct path {
 	__u32 arriving_ports;
 	__be16 source_port, destination_port;
 	__u16 backend;
-	__u16 reserved;
+	__u16 guard_inverted; /* 1: a datagram must differ from the guard */
 	__u32 guard_length;
 	__u8 addresses[32]; /* source, destination: 4 bytes each for IPv4 */
 	__u64 guard_value[3], guard_mask[3];

@@ -73,10 +73,12 @@ INLINE bool guard_holds(enum hook hook, void *ctx, const struct path *path, __u6
 	if (last >= sizeof(path->guard_mask))
 		return last == -1;
 	pin_register(last);
-	return last < size && load(hook, ctx, offset, got, last + 1) &&
-	       !(((got[0] ^ path->guard_value[0]) & path->guard_mask[0]) |
-		 ((got[1] ^ path->guard_value[1]) & path->guard_mask[1]) |
-		 ((got[2] ^ path->guard_value[2]) & path->guard_mask[2]));
+	if (last >= size || !load(hook, ctx, offset, got, last + 1))
+		return false;
+	__u64 differing = ((got[0] ^ path->guard_value[0]) & path->guard_mask[0]) |
+			  ((got[1] ^ path->guard_value[1]) & path->guard_mask[1]) |
+			  ((got[2] ^ path->guard_value[2]) & path->guard_mask[2]);
+	return !differing == !path->guard_inverted;
 }
 
 struct guarding {

@@ -35,6 +35,7 @@ struct scratch {
 	struct endpoint bound;
 	struct udp udp;
 	struct wireguard wireguard;
+	struct rule rule;
 
 	__be32 chunk[CHUNK / 4] ALIGNED(8);
 };

@@ -5,12 +5,13 @@
 /* weir's programs. docs/bpf.md describes them. */
 
 #include "classify.h"
+#include "filter.h"
 #include "offload.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 volatile const bool forwarding;  /* weir_xdp forwards as well as classifies */
-volatile const bool classifying; /* weir_tc classifies as well as forwards */
+volatile const bool classifying; /* weir_tc filters and classifies as well as forwards */
 
 /* These are also TCX_NEXT and TCX_DROP. */
 #define TC_NEXT (-1)
@@ -23,6 +24,8 @@ int weir_xdp(struct xdp_md *ctx)
 	struct scratch *s = element(&scratch, 0);
 	if (!count || !s)
 		return XDP_PASS;
+	if (refused(XDP, ctx, s, count))
+		return XDP_DROP;
 	int action = forwarding ? forward_xdp(ctx, s, count) : NOT_FORWARDED;
 	if (action != NOT_FORWARDED)
 		return action;
@@ -37,6 +40,8 @@ int weir_tc(struct __sk_buff *skb)
 	struct scratch *s = element(&scratch, 0);
 	if (!count || !s)
 		return TC_NEXT;
+	if (classifying && refused(TC, skb, s, count))
+		return TC_DROP;
 	int action = forward_tc(skb, s, count);
 	if (action != NOT_FORWARDED)
 		return action;

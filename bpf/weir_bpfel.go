@@ -71,8 +71,11 @@ type weirCounters struct {
 		Truncated    uint64
 		Malformed    uint64
 		UnknownIndex uint64
+		Blocked      uint64
+		Denied       uint64
+		RateLimited  uint64
 	}
-	Reserved [11]uint64
+	Reserved [8]uint64
 }
 
 type weirEndpoint struct {
@@ -87,6 +90,21 @@ type weirExit struct {
 	Mtu      uint32
 	Reserved uint32
 	Devices  [8]uint32
+}
+
+type weirFilter struct {
+	_           structs.HostLayout
+	IntervalNs  uint64
+	ToleranceNs uint64
+	Mask6       [4]uint32
+	Mask4       uint32
+	Reserved    [3]uint32
+}
+
+type weirFiltering struct {
+	_       structs.HostLayout
+	Blocks  uint32
+	Filters uint32
 }
 
 type weirFlow4 struct {
@@ -109,7 +127,8 @@ type weirListener struct {
 	_           structs.HostLayout
 	FirstSocket uint32
 	Tunnel      uint32
-	Reserved    [2]uint32
+	Filter      uint32
+	Reserved    uint32
 }
 
 type weirLocal struct {
@@ -134,7 +153,7 @@ type weirPath struct {
 	SourcePort      uint16
 	DestinationPort uint16
 	Backend         uint16
-	Reserved        uint16
+	GuardInverted   uint16
 	GuardLength     uint32
 	Addresses       [32]uint8
 	GuardValue      [3]uint64
@@ -154,6 +173,22 @@ type weirReceiver struct {
 	Bucket uint32
 }
 
+type weirRule struct {
+	_       structs.HostLayout
+	Bits    uint32
+	List    uint16
+	Version uint16
+	Address [16]uint8
+}
+
+type weirRuling uint32
+
+const (
+	weirRulingALLOWED weirRuling = 0
+	weirRulingDENIED  weirRuling = 1
+	weirRulingEXEMPT  weirRuling = 2
+)
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -165,6 +200,8 @@ const (
 	weirMapCpus        = "cpus"
 	weirMapDeviceMac   = "device_mac"
 	weirMapExits       = "exits"
+	weirMapFiltering   = "filtering"
+	weirMapFilters     = "filters"
 	weirMapFlows4      = "flows4"
 	weirMapFlows6      = "flows6"
 	weirMapGrace       = "grace"
@@ -173,8 +210,10 @@ const (
 	weirMapListeners   = "listeners"
 	weirMapLocals      = "locals"
 	weirMapNextHops    = "next_hops"
+	weirMapPaces       = "paces"
 	weirMapPaths       = "paths"
 	weirMapPrefixes    = "prefixes"
+	weirMapRules       = "rules"
 	weirMapScratch     = "scratch"
 	weirMapSockets     = "sockets"
 	weirMapTcProgram   = "tc_program"
@@ -253,6 +292,8 @@ type weirMapSpecs struct {
 	Cpus       *ebpf.MapSpec `ebpf:"cpus"`
 	DeviceMac  *ebpf.MapSpec `ebpf:"device_mac"`
 	Exits      *ebpf.MapSpec `ebpf:"exits"`
+	Filtering  *ebpf.MapSpec `ebpf:"filtering"`
+	Filters    *ebpf.MapSpec `ebpf:"filters"`
 	Flows4     *ebpf.MapSpec `ebpf:"flows4"`
 	Flows6     *ebpf.MapSpec `ebpf:"flows6"`
 	Grace      *ebpf.MapSpec `ebpf:"grace"`
@@ -261,8 +302,10 @@ type weirMapSpecs struct {
 	Listeners  *ebpf.MapSpec `ebpf:"listeners"`
 	Locals     *ebpf.MapSpec `ebpf:"locals"`
 	NextHops   *ebpf.MapSpec `ebpf:"next_hops"`
+	Paces      *ebpf.MapSpec `ebpf:"paces"`
 	Paths      *ebpf.MapSpec `ebpf:"paths"`
 	Prefixes   *ebpf.MapSpec `ebpf:"prefixes"`
+	Rules      *ebpf.MapSpec `ebpf:"rules"`
 	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
 	Sockets    *ebpf.MapSpec `ebpf:"sockets"`
 	TcProgram  *ebpf.MapSpec `ebpf:"tc_program"`
@@ -309,6 +352,8 @@ type weirMaps struct {
 	Cpus       *ebpf.Map `ebpf:"cpus"`
 	DeviceMac  *ebpf.Map `ebpf:"device_mac"`
 	Exits      *ebpf.Map `ebpf:"exits"`
+	Filtering  *ebpf.Map `ebpf:"filtering"`
+	Filters    *ebpf.Map `ebpf:"filters"`
 	Flows4     *ebpf.Map `ebpf:"flows4"`
 	Flows6     *ebpf.Map `ebpf:"flows6"`
 	Grace      *ebpf.Map `ebpf:"grace"`
@@ -317,8 +362,10 @@ type weirMaps struct {
 	Listeners  *ebpf.Map `ebpf:"listeners"`
 	Locals     *ebpf.Map `ebpf:"locals"`
 	NextHops   *ebpf.Map `ebpf:"next_hops"`
+	Paces      *ebpf.Map `ebpf:"paces"`
 	Paths      *ebpf.Map `ebpf:"paths"`
 	Prefixes   *ebpf.Map `ebpf:"prefixes"`
+	Rules      *ebpf.Map `ebpf:"rules"`
 	Scratch    *ebpf.Map `ebpf:"scratch"`
 	Sockets    *ebpf.Map `ebpf:"sockets"`
 	TcProgram  *ebpf.Map `ebpf:"tc_program"`
@@ -335,6 +382,8 @@ func (m *weirMaps) Close() error {
 		m.Cpus,
 		m.DeviceMac,
 		m.Exits,
+		m.Filtering,
+		m.Filters,
 		m.Flows4,
 		m.Flows6,
 		m.Grace,
@@ -343,8 +392,10 @@ func (m *weirMaps) Close() error {
 		m.Listeners,
 		m.Locals,
 		m.NextHops,
+		m.Paces,
 		m.Paths,
 		m.Prefixes,
+		m.Rules,
 		m.Scratch,
 		m.Sockets,
 		m.TcProgram,

@@ -3,6 +3,7 @@ package steering
 import (
 	"bytes"
 	"net/netip"
+	"slices"
 	"testing"
 
 	"github.com/vishvananda/netlink"
@@ -48,7 +49,7 @@ func classify(t testing.TB, k *Kernel, h hook, in []byte, segment int) string {
 			raised += name
 		}
 	}
-	want := map[bool]action{true: dropped, false: passed}[raised == "malformed" || raised == "truncated" || raised == "unknown_index"]
+	want := map[bool]action{true: dropped, false: passed}[slices.Contains([]string{"malformed", "truncated", "unknown_index", "blocked", "denied"}, raised)]
 	if got != want || !bytes.Equal(in, out) {
 		t.Errorf("%s and counted as %q: %x became %x", got, raised, in, out)
 	}

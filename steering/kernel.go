@@ -67,6 +67,7 @@ type Kernel struct {
 	listeners   map[netip.AddrPort]int // to their block of sockets
 	freeBlocks  []int
 	tunnels     map[int]*tunnel
+	firewall    firewall
 	attachments []*attachment
 	fallbacks   []stats.Fallback
 	closed      bool
@@ -193,4 +194,7 @@ func addCounters(s *stats.Kernel, c *bpf.Counters) {
 	s.Drops[drop.Truncated] += c.Dropped.Truncated
 	s.Drops[drop.Malformed] += c.Dropped.Malformed
 	s.Drops[drop.UnknownIndex] += c.Dropped.UnknownIndex
+	s.Drops[drop.Blocked] += c.Dropped.Blocked
+	s.Drops[drop.Denied] += c.Dropped.Denied
+	s.Drops[drop.RateLimited] += c.Dropped.RateLimited
 }

@@ -108,7 +108,7 @@ func (k *Kernel) Assign(moves []spec.Move) error {
 		return err
 	}
 	// A packet is steered and queued inside one RCU read section.
-	if err := k.objects.grace.Put(uint32(0), k.objects.nothing); err != nil {
+	if err := k.objects.awaitPrograms(); err != nil {
 		return fmt.Errorf("wait for steered packets: %w", err)
 	}
 	return nil

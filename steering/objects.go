@@ -21,6 +21,7 @@ import (
 // The maps that programs share, all pinned under these names.
 var (
 	steeringMaps = []string{"counters", "listeners", "sockets", "buckets", "locals", "indexes", "worker_cpus", "cpus"}
+	filterMaps   = []string{"filtering", "rules", "filters", "paces"}
 	offloadMaps  = []string{"flows4", "flows6", "paths", "backends", "control", "exits", "next_hops", "xdp_devices"}
 	// A tunnel's own maps are pinned with its number: hosts_1.
 	tunnelMaps = []string{"hosts", "prefixes"}
@@ -49,7 +50,7 @@ func newObjects(c *Config) (_ *objects, err error) {
 	}
 	sizes := map[string]int{
 		"listeners": spec.MaxListeners, "sockets": spec.MaxListeners * c.Workers,
-		"buckets": c.Buckets, "worker_cpus": c.Workers, "cpus": cpus, "next_hops": 1,
+		"buckets": c.Buckets, "worker_cpus": c.Workers, "cpus": cpus, "next_hops": 1, "filters": maxLists,
 	}
 	if c.Offload != spec.OffloadOff {
 		paths := 2 * c.OffloadFlows
@@ -72,7 +73,7 @@ func newObjects(c *Config) (_ *objects, err error) {
 			_ = o.close()
 		}
 	}()
-	for _, name := range slices.Concat(steeringMaps, offloadMaps) {
+	for _, name := range slices.Concat(steeringMaps, filterMaps, offloadMaps) {
 		if o.maps[name], err = newMap(s.Maps[name]); err != nil {
 			return nil, err
 		}
@@ -129,6 +130,9 @@ func (o *objects) program(name string, on []string, own map[string]*ebpf.Map) (*
 	defer c.Close()
 	return c.DetachProgram(name), nil
 }
+
+// awaitPrograms returns once every program that was running has finished.
+func (o *objects) awaitPrograms() error { return o.grace.Put(uint32(0), o.nothing) }
 
 // view maps an array of Ts into our memory, until close. Older kernels make
 // all of it resident at once.

@@ -226,6 +226,9 @@ func setGuard(p *bpf.Path, g *spec.Guard) {
 	copy(mask[:n], g.Mask[:])
 	// A length beyond the guard's fails every packet, while it is half written.
 	atomic.StoreUint32(&p.GuardLength, spec.GuardBytes+1)
+	if p.GuardInverted = 0; g.Not {
+		p.GuardInverted = 1
+	}
 	for i := range p.GuardMask {
 		atomic.StoreUint64(&p.GuardValue[i], binary.NativeEndian.Uint64(g.Value[8*i:]))
 		atomic.StoreUint64(&p.GuardMask[i], binary.NativeEndian.Uint64(mask[8*i:]))

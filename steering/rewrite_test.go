@@ -209,6 +209,16 @@ func TestGuards(t *testing.T) {
 			}
 		}
 		b.forwards(t, "a reply", b.in[1].bytes(), b.out[1].bytes(), 0)
+
+		b.k.SetGuards(b.handle, &spec.Guard{Len: 4, Mask: [spec.GuardBytes]byte{0xff, 0xff, 0xff, 0xff}, Not: true}, &spec.Guard{})
+		for payload, want := range map[string]bool{"\x00\x00\x00\x01ESP": true, "\x00\x00\x00\x00IKE": false, "\xff": false} {
+			if in, out := b.up([]byte(payload)); want {
+				b.forwards(t, payload, in, out, 0)
+			} else {
+				b.passes(t, payload, in, 0)
+			}
+		}
+		b.k.SetGuards(b.handle, &guard, &spec.Guard{})
 		if b.Type() == ebpf.XDP {
 			return
 		}
