@@ -31,8 +31,9 @@ type Socket struct {
 	ID   uint32 // the owner's name for it
 	Kind Kind
 
-	state socketState
-	slot  int32
+	state  socketState
+	served bool // by its present receive
+	slot   int32
 }
 
 type socketState uint8
@@ -79,7 +80,7 @@ type Handler interface {
 
 // Engine moves packets between sockets and a Handler.
 type Engine interface {
-	// Watch starts receiving from s, and allows sending on it.
+	// Watch starts receiving from s.
 	Watch(s *Socket) error
 	// Unwatch stops receiving from s. Packets that have left the socket's queue
 	// are still delivered; after the last, s is no longer Watched.

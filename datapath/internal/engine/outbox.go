@@ -42,7 +42,8 @@ type message struct {
 // again later would be overtaken; what the kernel refuses is a counted drop.
 // Data must stay as it is until the Outbox settles.
 type Outbox struct {
-	Sent stats.Traffic
+	Sent     stats.Traffic
+	ZeroCopy stats.ZeroCopy
 
 	transmit func() // the engine's: sends every message, and reports each failure
 	drops    *drop.Counts
@@ -53,15 +54,15 @@ type Outbox struct {
 	pieces   []unix.Iovec
 	trains   trainLog
 	limits   pathLimits
+	lender   lender
 
-	lent        [sendBuffers]uint16 // sends that the kernel still reads from each buffer
 	scratch     []byte
 	nextScratch int
 }
 
 func newOutbox(c Config, b buffers, transmit func()) *Outbox {
 	return &Outbox{
-		transmit: transmit, drops: c.Drops, buffers: b, noGSO: c.NoGSO,
+		transmit: transmit, drops: c.Drops, buffers: b, noGSO: c.NoGSO, lender: lender{off: c.NoZeroCopy},
 		messages: make([]message, 0, maxMessages), pieces: make([]unix.Iovec, 0, maxPieces),
 	}
 }
@@ -92,14 +93,14 @@ func (o *Outbox) add(s *Socket, path *Path, data []byte, segment, packets int) {
 	if n := len(o.messages); n > 0 && o.messages[n-1].socket == s && o.join(&o.messages[n-1], path, data, segment, packets) {
 		return
 	}
-	if o.trains.couldOvertake(&path.Remote, segment, packets) {
+	if o.trains.couldOvertake(s, &path.Remote, segment, packets) {
 		o.Flush()
 	}
 	m := o.next(s, 1)
 	m.path, m.size, m.segment, m.packets = *path, len(data), segment, packets
 	o.pieces = append(o.pieces, piece(data))
 	if packets > 1 {
-		o.trains.note(&path.Remote, segment)
+		o.trains.note(s, &path.Remote, segment)
 	}
 }
 
@@ -120,7 +121,7 @@ func (o *Outbox) join(m *message, path *Path, data []byte, segment, packets int)
 	}
 	m.size += len(data)
 	m.packets += packets
-	o.trains.note(&path.Remote, m.segment)
+	o.trains.note(m.socket, &path.Remote, m.segment)
 	return true
 }
 
@@ -156,7 +157,7 @@ func (o *Outbox) Reserve(size int) []byte {
 		if o.nextScratch == scratchBuffers {
 			return nil
 		}
-		if o.lent[o.nextScratch] == 0 {
+		if o.lender.lent[o.nextScratch] == 0 {
 			o.scratch = o.buffers.get(o.nextScratch)
 		}
 		o.nextScratch++

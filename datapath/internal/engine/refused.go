@@ -75,23 +75,23 @@ func reasonOf(k Kind, errno unix.Errno) drop.Reason {
 // fails may follow it to the same place within that flush.
 type trainLog struct {
 	used    bool
-	segment [512]uint16 // the largest, by a hash of the destination
+	segment [512]uint16 // the largest, by a hash of the socket and destination
 }
 
-func trainSlot(to *inet.Addr) uint32 {
-	return (le.Uint32(to.IP[12:]) + uint32(to.Port)) * 0x9e3779b1 >> 23
+func trainSlot(from *Socket, to *inet.Addr) uint32 {
+	return (le.Uint32(to.IP[12:]) + uint32(to.Port) + uint32(from.FD)<<16) * 0x9e3779b1 >> 23
 }
 
-func (t *trainLog) note(to *inet.Addr, segment int) {
-	s := &t.segment[trainSlot(to)]
+func (t *trainLog) note(from *Socket, to *inet.Addr, segment int) {
+	s := &t.segment[trainSlot(from, to)]
 	t.used, *s = true, max(*s, uint16(segment))
 }
 
-func (t *trainLog) couldOvertake(to *inet.Addr, segment, packets int) bool {
+func (t *trainLog) couldOvertake(from *Socket, to *inet.Addr, segment, packets int) bool {
 	if !t.used {
 		return false
 	}
-	earlier := int(t.segment[trainSlot(to)])
+	earlier := int(t.segment[trainSlot(from, to)])
 	return earlier != 0 && (packets == 1 || segment < earlier)
 }
 
@@ -128,7 +128,10 @@ func (p *pathLimits) set(to *inet.IP, largest int, cause unix.Errno) {
 }
 
 // RetryPaths forgets what was learned about paths, which may have changed.
-func (o *Outbox) RetryPaths() { o.limits.largest = nil }
+func (o *Outbox) RetryPaths() {
+	o.limits.largest = nil
+	clear(o.lender.copying[:])
+}
 
 // Fallback describes the paths that go without segmentation offload, if any.
 func (o *Outbox) Fallback() (stats.Fallback, bool) {

@@ -30,6 +30,7 @@ const (
 	tagNop
 	tagSend
 	tagWrite
+	tagLoan
 	tagMask uint64 = 0xff << 56
 )
 
@@ -37,6 +38,7 @@ const (
 type ring struct {
 	*uring.Ring
 	polled  bool
+	pollTUN bool // there is no multishot read
 	bell    *Bell
 	drops   *drop.Counts
 	buffers buffers
@@ -47,6 +49,7 @@ type ring struct {
 	freeSlots []int32
 	maxSlots  int
 	unarmed   []*Socket // in the order in which their receives ended
+	served    []*Socket // like unarmed, but these have had their turn
 	bellArmed bool
 
 	groups [kinds]*uring.BufferRing
@@ -73,7 +76,8 @@ func newRing(c Config) (Engine, error) {
 	}
 	e := &ring{
 		Ring: r, polled: options.Poller != nil, bell: c.Bell, drops: c.Drops, maxSlots: c.Sockets,
-		done: make([]uring.CQE, 0, ringCompletions), filled: make([]uint16, 0, allBuffers),
+		pollTUN: !r.Supports(uring.OpReadMultishot),
+		done:    make([]uring.CQE, 0, ringCompletions), filled: make([]uint16, 0, allBuffers),
 		layout: unix.Msghdr{Namelen: nameSpace, Controllen: controlSpace},
 	}
 	if err := e.setUp(c); err != nil {

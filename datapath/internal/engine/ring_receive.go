@@ -36,7 +36,8 @@ func (e *ring) Watch(s *Socket) error {
 func (e *ring) Unwatch(s *Socket) {
 	switch s.state {
 	case waiting:
-		e.unarmed = slices.DeleteFunc(e.unarmed, func(other *Socket) bool { return other == s })
+		same := func(other *Socket) bool { return other == s }
+		e.unarmed, e.served = slices.DeleteFunc(e.unarmed, same), slices.DeleteFunc(e.served, same)
 		e.release(s)
 	case armed:
 		s.state = cancelling
@@ -59,7 +60,7 @@ func (e *ring) release(s *Socket) {
 // receiveData is the user data of the request that watches s. Before Linux 6.7
 // a TUN cannot be read in multishot: it is polled, and read directly.
 func (e *ring) receiveData(s *Socket) uint64 {
-	if s.Kind == TUN && !e.Supports(uring.OpReadMultishot) {
+	if s.Kind == TUN && e.pollTUN {
 		return tagReadable | uint64(s.slot)
 	}
 	return tagReceive | uint64(s.slot)
@@ -69,7 +70,7 @@ func (e *ring) recycle() {
 	var added [kinds]bool
 	kept := e.filled[:0]
 	for _, id := range e.filled {
-		if int(id) < sendBuffers && e.out.lent[id] != 0 {
+		if int(id) < sendBuffers && e.out.lender.lent[id] != 0 {
 			kept = append(kept, id)
 			continue
 		}
@@ -92,6 +93,7 @@ func (e *ring) arm() {
 		e.bellArmed = true
 		*e.request() = uring.SQE{Op: uring.OpPollAdd, File: int32(e.bell.fd), Len: uring.PollMultishot, OpFlags: unix.POLLIN, UserData: tagBell}
 	}
+	e.unarmed, e.served = append(e.unarmed, e.served...), e.served[:0]
 	if len(e.unarmed) == 0 {
 		return
 	}
@@ -103,7 +105,7 @@ func (e *ring) arm() {
 			continue
 		}
 		started[s.Kind]++
-		s.state = armed
+		s.state, s.served = armed, false
 		r := uring.SQE{Flags: uring.FixedFile | uring.SelectBuffer, File: s.slot, Buffer: uint16(s.Kind), UserData: e.receiveData(s)}
 		switch {
 		case s.Kind != TUN:
@@ -149,7 +151,7 @@ func (e *ring) Deliver(h Handler) {
 func (e *ring) received(s *Socket, c uring.CQE, h Handler) {
 	if c.Flags&uring.HasBuffer != 0 {
 		id := uint16(c.Flags >> uring.BufferShift)
-		e.filled = append(e.filled, id)
+		e.filled, s.served = append(e.filled, id), true
 		if c.Result > 0 && e.parse(s.Kind, e.buffers.get(int(id))[:c.Result]) {
 			h.Receive(s, &e.packet)
 		}
@@ -182,5 +184,9 @@ func (e *ring) ended(s *Socket, gone bool) {
 		return
 	}
 	s.state = waiting
-	e.unarmed = append(e.unarmed, s)
+	if s.served {
+		e.served = append(e.served, s)
+	} else {
+		e.unarmed = append(e.unarmed, s)
+	}
 }

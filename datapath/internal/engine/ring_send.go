@@ -9,14 +9,7 @@ import (
 // sender is the sending half of the ring engine.
 type sender struct {
 	registered bool
-	flushes    uint16
 	headers    [maxMessages]unix.Msghdr
-}
-
-// A send's user data says enough to count its failure even after its message
-// is gone, as happens when the completion queue overflows.
-func (e *ring) sendData(tag uint64, index int, m *message) uint64 {
-	return tag | uint64(e.flushes)<<40 | uint64(index)<<32 | uint64(m.packets)<<24 | uint64(m.size)
 }
 
 // transmit relies on sends that cannot wait: once the kernel has taken them
@@ -24,31 +17,52 @@ func (e *ring) sendData(tag uint64, index int, m *message) uint64 {
 func (e *ring) transmit() {
 	for i := range e.out.messages {
 		m := &e.out.messages[i]
-		first := &e.out.pieces[m.first]
-		r := e.request()
-		*r = uring.SQE{Flags: uring.FixedFile | uring.SkipSuccess, File: m.socket.slot, UserData: e.sendData(tagSend, i, m)}
-		switch {
-		case !m.socket.Watched(): // a deleted TUN, whose slot is no longer its own
-			r.Op, r.Flags, r.File = uring.OpNop, uring.SkipSuccess, 0
-			e.out.refused(m, unix.EBADFD)
-		case m.socket.Kind == TUN:
-			r.UserData = e.sendData(tagWrite, i, m)
-			e.prepareWrite(r, m)
-		case m.packets == 1 && m.path.TOS == 0 && m.path.Local.IsZero():
-			r.Op, r.OpFlags = uring.OpSend, unix.MSG_DONTWAIT
-			r.Addr, r.Len = uring.Address(first.Base), uint32(first.Len)
+		if m.socket.Kind == TUN {
+			e.write(m)
+			continue
+		}
+		if loan, ok := e.out.lend(m); ok && e.sendLent(loan, m, &e.headers[i]) {
+			continue
+		}
+		r := e.requestOn(m.socket, tagSend|uint64(i))
+		r.Flags |= uring.SkipSuccess
+		r.OpFlags = unix.MSG_DONTWAIT
+		if m.packets == 1 && m.path.TOS == 0 && m.path.Local.IsZero() {
+			data := &e.out.pieces[m.first]
+			r.Op, r.Addr, r.Len = uring.OpSend, uring.Address(data.Base), uint32(data.Len)
 			r.Addr2, r.AddrLen = uring.Address(&m.name), uint16(putName(&m.name, &m.path.Remote))
-		default:
+		} else {
 			e.out.describe(m, &e.headers[i])
-			r.Op, r.OpFlags, r.Addr = uring.OpSendmsg, unix.MSG_DONTWAIT, uring.Address(&e.headers[i])
+			r.Op, r.Addr = uring.OpSendmsg, uring.Address(&e.headers[i])
 		}
 	}
-	e.fail(e.Submit())
-	e.reap()
-	e.flushes++
+	e.complete()
 }
 
-func (e *ring) prepareWrite(r *uring.SQE, m *message) {
+// requestOn starts a request on s, which has a slot only while it is watched.
+func (e *ring) requestOn(s *Socket, userData uint64) *uring.SQE {
+	r := e.request()
+	*r = uring.SQE{Flags: uring.FixedFile, File: s.slot, UserData: userData}
+	if !s.Watched() {
+		r.Flags, r.File = 0, int32(s.FD)
+	}
+	return r
+}
+
+// complete runs the queued requests and takes their results, even from behind
+// a full completion queue.
+func (e *ring) complete() {
+	e.fail(e.Submit())
+	for e.reap(); e.Overflowed() && e.err == nil; e.reap() {
+		e.fail(e.Run())
+	}
+}
+
+// write puts in its user data enough to count a failure, which the kernel may
+// report after the message is gone.
+func (e *ring) write(m *message) {
+	r := e.requestOn(m.socket, tagWrite|uint64(m.packets)<<32|uint64(m.size))
+	r.Flags |= uring.SkipSuccess
 	pieces := e.out.pieces[m.first : m.first+m.pieces]
 	fixed := e.registered
 	for i := 0; fixed && i < len(pieces); i++ {
@@ -68,17 +82,13 @@ func (e *ring) prepareWrite(r *uring.SQE, m *message) {
 }
 
 func (e *ring) sent(c uring.CQE) {
-	if c.Result >= 0 {
-		return
+	switch tag, errno := c.UserData&tagMask, unix.Errno(-c.Result); {
+	case tag == tagLoan:
+		e.loaned(c)
+	case c.Result >= 0:
+	case tag == tagSend:
+		e.out.refused(&e.out.messages[uint32(c.UserData)], errno)
+	default:
+		e.out.lost(TUN, int(uint16(c.UserData>>32)), int(uint32(c.UserData)), errno)
 	}
-	errno := unix.Errno(-c.Result)
-	if uint16(c.UserData>>40) == e.flushes {
-		e.out.refused(&e.out.messages[uint8(c.UserData>>32)], errno)
-		return
-	}
-	kind := Listener
-	if c.UserData&tagMask == tagWrite {
-		kind = TUN
-	}
-	e.out.lost(kind, int(uint8(c.UserData>>24)), int(c.UserData&(1<<24-1)), errno)
 }

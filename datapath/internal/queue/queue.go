@@ -103,9 +103,9 @@ func (q *Queue) Drain(p *engine.Packet, take func(Origin, *engine.Packet)) {
 			q.read += int64(len(q.mem) - offset)
 			continue
 		}
-		q.read += int64(recordSize(int(h.size)))
 		*p = engine.Packet{Data: q.mem[offset+headerSize:][:h.size], Segment: int(h.segment), Remote: h.remote, Local: h.local, TOS: h.tos}
 		take(h.origin, p)
+		q.read += int64(recordSize(int(h.size))) // only now, as take may Release
 	}
 }
 

@@ -64,6 +64,9 @@ func New(o Options) (*Ring, error) {
 	if o.Poller != nil {
 		p.pollerIdle = uint32(o.Poller.Idle.Milliseconds())
 	}
+	if p.flags&(setupSQPoll|setupSQAffinity|setupAttachWQ) == setupSQPoll {
+		defer unpin()()
+	}
 	fd, _, errno := unix.Syscall(unix.SYS_IO_URING_SETUP, uintptr(o.Requests), uintptr(unsafe.Pointer(&p)), 0)
 	if errno != 0 {
 		return nil, fmt.Errorf("io_uring_setup: %w", errno)
@@ -79,6 +82,21 @@ func New(o Options) (*Ring, error) {
 	}
 	r.registerSelf()
 	return r, nil
+}
+
+// processCPUs is read before any thread is pinned.
+var processCPUs = func() (set unix.CPUSet) {
+	_ = unix.SchedGetaffinity(0, &set) // an empty set makes unpin do nothing
+	return set
+}()
+
+// unpin frees the calling thread for a while, as a new poller inherits its CPUs.
+func unpin() (restore func()) {
+	var pinned unix.CPUSet
+	if unix.SchedGetaffinity(0, &pinned) != nil || unix.SchedSetaffinity(0, &processCPUs) != nil {
+		return func() {}
+	}
+	return func() { _ = unix.SchedSetaffinity(0, &pinned) } // it has just had them
 }
 
 func (r *Ring) mapQueues(p *params) (err error) {
@@ -213,7 +231,7 @@ func (r *Ring) Reap(into []CQE) []CQE {
 // Relax is one step of a wait for the poller. The poller may share the
 // caller's CPU, so a wait that lasts gives the CPU away now and then.
 func Relax(spins int) {
-	if spins%1024 == 1023 {
+	if spins%16384 == 16383 {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
