@@ -199,15 +199,21 @@ func (n *Node) Withdraw() {
 	}
 }
 
-// Close ends the speaker, and then removes the addresses that the node added.
-// After Release it does nothing.
-func (n *Node) Close() {
+// Hush ends the speaker, and with it every route, at once. The addresses stay,
+// and the Host is asked nothing more.
+func (n *Node) Hush() {
 	n.halt()
 	defer n.mu.Unlock()
+	n.link.stop()
+}
+
+// Close is Hush, and then removes the addresses that the node added. After
+// Release neither does anything.
+func (n *Node) Close() {
+	n.Hush()
 	if n.link.released {
 		return
 	}
-	n.link.stop()
 	if err := Sweep(n.options.Owner); err != nil {
 		n.options.Log.Warn("could not remove the virtual addresses", "error", err)
 	}

@@ -46,6 +46,7 @@ func summarize(path string, cfg *config.Config) api.Check {
 	check := api.Check{
 		File: path, Workers: len(cfg.Node.Workers.CPUs),
 		Services: []api.CheckService{}, Tunnels: []api.CheckTunnel{}, Warnings: []api.Warning{},
+		Prefixes: summarizePrefixes(cfg.Anycast),
 	}
 	for _, s := range cfg.Services {
 		flows, limit := datapath.Capacity(cfg.Node.Workers, s)
@@ -91,4 +92,5 @@ func describeCheck(w io.Writer, check api.Check) {
 		table.Left("ADDRESSES", func(t tunnel) string { return table.Join(t.Addresses) }),
 		table.Left("PUBLIC-KEY", func(t tunnel) string { return t.PublicKey }),
 	}, check.Tunnels)
+	section(w, checkPrefixColumns, check.Prefixes)
 }

@@ -88,7 +88,7 @@ func prepare(c *cli.Command, takesValue map[string]bool) {
 }
 
 func subcommands(c *cli.Command) (names []string) {
-	for _, sub := range c.Subcommands {
+	for _, sub := range c.VisibleCommands() {
 		names = append(names, sub.Name)
 	}
 	return names

@@ -35,7 +35,8 @@ func newApp() *cli.App {
 		UsageText: "weir COMMAND [ARGUMENTS] [FLAGS]",
 		Commands: []*cli.Command{
 			runCommand(), checkCommand(), statusCommand(), reloadCommand(), workerCommand(), bucketCommand(),
-			backendCommand(), flowCommand(), peerCommand(), demoCommand(), versionCommand(),
+			backendCommand(), flowCommand(), peerCommand(), nodeCommand(), anycastCommand(),
+			demoCommand(), versionCommand(), speakerCommand(),
 		},
 		HideHelpCommand: true,
 		ExitErrHandler:  func(*cli.Context, error) {}, // run reports

@@ -35,6 +35,7 @@ func describeStatus(w io.Writer, s api.Status) {
 	for _, f := range s.Fallbacks {
 		field(w, "fallback", fmt.Sprintf("%s instead of %s: %s", f.Using, f.Feature, f.Cause))
 	}
+	describeAnycast(w, s.Anycast)
 	field(w, "buckets", fmt.Sprintf("%s, %s moved%s", table.Count(s.Buckets), table.Count(s.BucketMoves), table.If(!s.Rebalance, ", rebalancing is off")))
 	if len(s.Services) > 0 {
 		field(w, "flows", table.Count(s.Flows)+" of "+table.Count(s.MaxFlows))

@@ -35,6 +35,7 @@ type Node interface {
 
 	Backends(service string) (iter.Seq[Backend], error)
 	Pools
+	Announcer
 
 	Flows(stats.FlowFilter) (iter.Seq[Flow], error)
 	KillFlows(stats.FlowFilter) (Killed, error)
@@ -101,6 +102,7 @@ func routes(n Node) http.Handler {
 
 	mux.Handle("GET /v1/backends", list(func(r *http.Request) (iter.Seq[Backend], error) { return n.Backends(r.FormValue("service")) }))
 	poolRoutes(mux, n)
+	anycastRoutes(mux, n)
 
 	mux.Handle("GET /v1/flows", list(func(r *http.Request) (iter.Seq[Flow], error) {
 		f, err := FlowSelector{r.FormValue("client"), r.FormValue("service")}.Filter()

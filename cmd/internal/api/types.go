@@ -73,6 +73,7 @@ type Status struct {
 	Drops            Drops    `json:"drops"` // of the workers, their sockets and XDP
 	BPF              *BPF     `json:"bpf,omitempty"`
 	Offload          *Offload `json:"offload,omitempty"`
+	Anycast          *Anycast `json:"anycast,omitempty"`
 }
 
 // ZeroCopy counts the sends that offered the kernel their buffer.
@@ -233,6 +234,7 @@ type Check struct {
 	Workers  int            `json:"workers"`
 	Services []CheckService `json:"services"`
 	Tunnels  []CheckTunnel  `json:"tunnels"`
+	Prefixes []CheckPrefix  `json:"prefixes"`
 	Warnings []Warning      `json:"warnings"`
 }
 

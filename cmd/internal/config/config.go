@@ -21,6 +21,7 @@ type Config struct {
 	Node     Node
 	Services []spec.Service
 	Tunnels  []Tunnel
+	Anycast  *spec.Anycast // nil without the table
 }
 
 // Warnings lists the lines that are accepted but not acted on.
@@ -103,6 +104,7 @@ func decode(root *value, flags Flags, host Host) (*Config, error) {
 	if len(d.errs) == 0 && len(c.Services)+len(c.Tunnels) == 0 {
 		d.errs.Addf(root.at, "nothing to serve; add a [[service]] or a [[tunnel]]")
 	}
+	c.Anycast = d.anycast(top["anycast"], c)
 	if len(d.errs) > 0 {
 		d.errs.Sort()
 		return nil, d.errs

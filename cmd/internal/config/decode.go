@@ -59,7 +59,7 @@ type section struct {
 }
 
 var (
-	topSection  = section{name: "the top level", keys: []string{"node", "service", "tunnel"}}
+	topSection  = section{name: "the top level", keys: []string{"node", "service", "tunnel", "anycast"}}
 	nodeSection = section{name: "[node]", keys: []string{
 		"workers", "cpus", "interfaces", "engine", "steering", "offload", "offload_flows", "cpumap", "rebalance",
 		"buckets", "max_flows", "upstream_ports", "socket_buffer", "poller_cpus", "gso", "zero_copy",
@@ -72,7 +72,7 @@ var (
 	backendSection = section{name: "a backend", keys: []string{"address", "weight", "backup"}, required: []string{"address"}}
 	tunnelSection  = section{name: "[[tunnel]]", keys: []string{"config", "run_hooks"}, required: []string{"config"}}
 
-	sections = []section{topSection, nodeSection, serviceSection, backendSection, tunnelSection}
+	sections = []section{topSection, nodeSection, serviceSection, backendSection, tunnelSection, anycastSection, neighborSection}
 )
 
 // table returns the fields of v, having checked its keys.

@@ -57,6 +57,7 @@ type daemon struct {
 	monitor  *health.Monitor
 	pools    *pool.Set
 	tunnels  *tunnel.Set
+	anycast  *announcer // nil without [anycast]
 
 	lifetime   context.Context // ends when the daemon stops
 	planners   []planner       // of a reload's first steps
@@ -80,6 +81,7 @@ func Run(ctx context.Context, cfg *config.Config, o Options) error {
 	select {
 	case <-ctx.Done():
 		d.Log.Info("stopping", "cause", context.Cause(ctx))
+		d.withdraw()
 		return nil
 	case err := <-d.node.Failed():
 		return err
@@ -112,6 +114,9 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 		runtime.GOMAXPROCS(2*workers + 2)
 	}
 
+	if err := d.addAddresses(cfg, lock.Dir); err != nil {
+		return err
+	}
 	if err := d.startDatapath(); err != nil {
 		return err
 	}
@@ -126,6 +131,9 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	d.startBalancer(ctx)
 	cfg.Tunnels = nil // the datapath has the peers now
 	settleMemory()
+	if err := d.announce(); err != nil {
+		return err
+	}
 
 	control, err := unixsock.Listen(lock.Socket())
 	if err != nil {
