@@ -53,6 +53,7 @@ func TestDefaults(t *testing.T) {
 		Services: []spec.Service{{
 			Name: "a", Listen: []netip.AddrPort{addr("0.0.0.0:53"), addr("[::]:53")}, Protocol: spec.UDP,
 			Backends: []spec.Backend{{Address: addr("192.0.2.2:53"), Weight: 1}}, IdleTimeout: 2 * time.Minute,
+			FailOpen: true, ResolveInterval: 30 * time.Second,
 		}},
 	}
 	if got := mustParse(t, minimal, Flags{}, testHost); !reflect.DeepEqual(got, want) {
@@ -205,8 +206,9 @@ func TestSpellingsAgree(t *testing.T) {
 			Listen:      []netip.AddrPort{netip.AddrPortFrom(netip.MustParseAddr("2001:db8::1"), rapid.Uint16Min(1).Draw(t, "port"))},
 			Protocol:    spec.QUIC,
 			IdleTimeout: time.Duration(rapid.IntRange(1, 86400).Draw(t, "idle")) * time.Second,
+			FailOpen:    true, ResolveInterval: 30 * time.Second,
 		}
-		source := fmt.Sprintf("# é\n[[service]]\nname = '%s'\n\t\"listen\"=%q # here\nprotocol = \"QUIC\"\nidle_timeout = %q\n",
+		source := fmt.Sprintf("# é\n[[service]]\nname = '%s'\n\t\"listen\"=%q # here\nprotocol = \"QUIC\"\nhealth.probe = 'none'\nidle_timeout = %q\n",
 			want.Name, want.Listen[0], want.IdleTimeout)
 		var inline, tables string
 		for i, weight := range rapid.SliceOfN(rapid.IntRange(1, 65535), 1, 20).Draw(t, "weights") {
