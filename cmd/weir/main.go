@@ -35,7 +35,7 @@ func newApp() *cli.App {
 		UsageText: "weir COMMAND [ARGUMENTS] [FLAGS]",
 		Commands: []*cli.Command{
 			runCommand(), checkCommand(), statusCommand(), reloadCommand(), workerCommand(), bucketCommand(),
-			backendCommand(), flowCommand(), peerCommand(), nodeCommand(), anycastCommand(),
+			backendCommand(), flowCommand(), peerCommand(), blockCommand(), nodeCommand(), anycastCommand(),
 			demoCommand(), versionCommand(), speakerCommand(),
 		},
 		HideHelpCommand: true,

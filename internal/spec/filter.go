@@ -9,7 +9,7 @@ import (
 // Limits of filtering.
 const (
 	MaxFilterPrefixes = 65536 // in one list of one service
-	MaxBlocks         = 65536
+	MaxBlocks         = 16384
 	LimiterCells      = 1 << 18 // in which all sources are paced
 	MaxRate           = 100_000_000
 )

@@ -35,6 +35,7 @@ type Node interface {
 
 	Backends(service string) (iter.Seq[Backend], error)
 	Pools
+	Blocklist
 	Announcer
 
 	Flows(stats.FlowFilter) (iter.Seq[Flow], error)
@@ -102,6 +103,7 @@ func routes(n Node) http.Handler {
 
 	mux.Handle("GET /v1/backends", list(func(r *http.Request) (iter.Seq[Backend], error) { return n.Backends(r.FormValue("service")) }))
 	poolRoutes(mux, n)
+	blockRoutes(mux, n)
 	anycastRoutes(mux, n)
 
 	mux.Handle("GET /v1/flows", list(func(r *http.Request) (iter.Seq[Flow], error) {

@@ -65,14 +65,17 @@ var (
 		"buckets", "max_flows", "upstream_ports", "socket_buffer", "poller_cpus", "gso", "zero_copy",
 	}}
 	serviceSection = section{
-		name:     "[[service]]",
-		keys:     []string{"name", "listen", "protocol", "backends", "idle_timeout", "upstream_addresses", "hash", "seed", "health", "when_all_down", "resolve_interval"},
+		name: "[[service]]",
+		keys: []string{
+			"name", "listen", "protocol", "backends", "idle_timeout", "upstream_addresses", "hash", "seed", "health", "when_all_down", "resolve_interval",
+			"proxy_protocol", "quic_lb", "allow", "deny", "rate_limit",
+		},
 		required: []string{"name", "listen", "backends"},
 	}
-	backendSection = section{name: "a backend", keys: []string{"address", "weight", "backup"}, required: []string{"address"}}
+	backendSection = section{name: "a backend", keys: []string{"address", "weight", "backup", "server_id"}, required: []string{"address"}}
 	tunnelSection  = section{name: "[[tunnel]]", keys: []string{"config", "run_hooks"}, required: []string{"config"}}
 
-	sections = []section{topSection, nodeSection, serviceSection, backendSection, tunnelSection, anycastSection, neighborSection}
+	sections = []section{topSection, nodeSection, serviceSection, backendSection, quicLBSection, rateLimitSection, tunnelSection, anycastSection, neighborSection}
 )
 
 // table returns the fields of v, having checked its keys.

@@ -58,6 +58,8 @@ func (d *decoder) service(v *value, c *claims) spec.Service {
 	if f["hash"] != nil {
 		s.HashIP = choice(d, f["hash"], "flow", "ip") == "ip"
 	}
+	s.Proxy, s.Filter = d.proxy(f["proxy_protocol"]), d.filter(f)
+	d.quicLB(f, &s)
 	d.pool(f, &s)
 	return s
 }
@@ -103,6 +105,7 @@ func (d *decoder) backends(v *value, c *claims) (backends []spec.Backend) {
 			seen[b] = true
 		}
 		b.Weight, b.Backup = d.int(f["weight"], 1, 1, 65535), d.bool(f["backup"], false)
+		b.ServerID = d.serverID(f["server_id"], &b)
 		if ok {
 			backends = append(backends, b)
 			c.backends = append(c.backends, placedBackend{b.Address, f["address"]})

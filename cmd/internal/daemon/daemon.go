@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"weir/cmd/internal/api"
+	"weir/cmd/internal/block"
 	"weir/cmd/internal/config"
 	"weir/cmd/internal/health"
 	"weir/cmd/internal/instance"
@@ -57,7 +58,8 @@ type daemon struct {
 	monitor  *health.Monitor
 	pools    *pool.Set
 	tunnels  *tunnel.Set
-	anycast  *announcer // nil without [anycast]
+	api.Blocklist
+	anycast *announcer // nil without [anycast]
 
 	lifetime   context.Context // ends when the daemon stops
 	planners   []planner       // of a reload's first steps
@@ -120,6 +122,11 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.startDatapath(); err != nil {
 		return err
 	}
+	blocks, err := block.Start(d.node, d.saved, d.Log) // before anything listens
+	if err != nil {
+		return err
+	}
+	d.Blocklist, d.undo = blocks, append(d.undo, blocks.Close)
 	if err := d.startServices(ctx, cfg); err != nil {
 		return err
 	}
@@ -154,6 +161,9 @@ func (d *daemon) startDatapath() (err error) {
 	}
 	if d.kernel != nil {
 		c.Steering = d.kernel
+	}
+	if d.kernel != nil && len(d.settings.Interfaces) > 0 {
+		c.Firewall = d.kernel
 	}
 	if d.offloading() {
 		c.Offloader = d.kernel
