@@ -21,16 +21,17 @@ const wgPort = 51820
 // 198.18.N.0 and fd00:N::, where N is 64 times its number on the node.
 type gateway struct {
 	wgDevice
-	number int
-	port   uint16
-	file   strings.Builder
-	hosts  int // addresses given out
+	number  int
+	port    uint16
+	file    strings.Builder
+	hosts   int                // addresses given out
+	clients map[string]*client // by public key
 }
 
 // newGateway begins a wg-quick file, with more keys for its [Interface].
 func (r *rig) newGateway(number int, keys ...string) *gateway {
 	r.t.Helper()
-	g := &gateway{wgDevice: newWGDevice(r, r.Node), number: number, port: wgPort + uint16(number), hosts: 1}
+	g := &gateway{wgDevice: newWGDevice(r, r.Node), number: number, port: wgPort + uint16(number), hosts: 1, clients: map[string]*client{}}
 	own := g.host(1)
 	fmt.Fprintf(&g.file, "[Interface]\nPrivateKey = %s\nListenPort = %d\nAddress = %s/18, %s/64\n%s\n",
 		g.key, g.port, own[0], own[1], strings.Join(keys, "\n"))
@@ -78,7 +79,7 @@ func (g *gateway) peer(key swarm.Key) node.Peer {
 func (g *gateway) wantOneHandshakeEach() {
 	g.r.t.Helper()
 	for _, p := range g.peers() {
-		if p.Handshakes > 1 {
+		if p.Handshakes > 1+g.clients[p.PublicKey].retries() {
 			g.r.t.Fatalf("peer %s shook hands %d times, want once", p.PublicKey, p.Handshakes)
 		}
 	}
@@ -89,6 +90,7 @@ func (g *gateway) wantOneHandshakeEach() {
 type client struct {
 	wgDevice
 	gateway    *gateway
+	process    server
 	port       uint16
 	own, there []netip.Addr // IPv4 and IPv6
 }
@@ -101,7 +103,8 @@ func (g *gateway) addClient(endpoint netip.AddrPort, keys ...string) *client {
 	c := &client{wgDevice: newWGDevice(r, r.Clients), gateway: g, own: g.nextHost(), there: g.nextHost()}
 	c.port = uint16(1000*(1+g.number) + g.hosts%1000)
 	g.addPeer(c.key.Public(), prefixList(c.own), keys...)
-	r.wireguardGo(c.wgDevice, c.port, c.own...)
+	g.clients[c.public()] = c
+	c.process = r.wireguardGo(c.wgDevice, c.port, c.own...)
 	c.set("allowed-ips", prefixList(c.there))
 	if endpoint.IsValid() {
 		c.set("endpoint", endpoint.String())
@@ -110,6 +113,15 @@ func (g *gateway) addClient(endpoint netip.AddrPort, keys ...string) *client {
 	r.must(r.Node.AddAddrs("lo", host(c.there[0]), host(c.there[1])))
 	r.echo(r.Node, at(echoPort, c.there...)...)
 	return c
+}
+
+// retries counts the initiations that wireguard-go has repeated. It arms the
+// timer for that after sending, so a quick response may fail to stop it.
+func (c *client) retries() int {
+	if c == nil {
+		return 0
+	}
+	return strings.Count(c.process.printed(), "Handshake did not complete")
 }
 
 // set changes what the client knows of its gateway.
@@ -190,14 +202,10 @@ func (g *gateway) addCrowd(n int) *crowd {
 func (c *crowd) connect(to netip.AddrPort) socket {
 	c.r.t.Helper()
 	s := c.r.wrap(c.r.dial(to))
-	c.r.must(c.connectBy(s))
-	return s
-}
-
-func (c *crowd) connectBy(s socket) error {
 	ctx, cancel := context.WithTimeout(c.r.t.Context(), time.Minute)
 	defer cancel()
-	return c.Connect(ctx, s.UDPConn)
+	c.r.must(c.Connect(ctx, s.UDPConn))
+	return s
 }
 
 // send sends an IP packet as peer i, on a socket from connect.

@@ -14,6 +14,7 @@ import (
 	"golang.zx2c4.com/wireguard/wgctrl"
 	"golang.zx2c4.com/wireguard/wgctrl/wgtypes"
 
+	"weir/internal/netlab"
 	"weir/tools/internal/numbered"
 	"weir/tools/internal/site"
 	"weir/tools/internal/swarm"
@@ -36,16 +37,26 @@ func TestTunnelCarriesPingAndIperf(t *testing.T) {
 		for _, c := range []*client{caller, callee} {
 			for _, there := range c.there {
 				r.ping(r.Clients, there)
-				for _, flags := range [][]string{{}, {"-R"}, {"-u"}, {"-u", "-R"}} {
-					r.iperf(r.Clients, r.Node, netip.AddrPortFrom(there, iperfPort), flags...)
-				}
+				r.iperf(r.Clients, r.Node, netip.AddrPortFrom(there, iperfPort))
+				r.iperf(r.Clients, r.Node, netip.AddrPortFrom(there, iperfPort), "-R")
 			}
-			// Trains take UDP segmentation through the TUN, and the padding's edges.
+			// Trains, for coalescing and segmentation at the TUN, up to the padding's edge.
 			for _, size := range []int{numbered.MinSize, 100, 1371, 1372} {
 				r.exchange(64, c.flows(numbered.Shape{Size: size, Window: 32, Train: 16})...)
 			}
 			r.exchange(4, c.flows(numbered.Shape{Size: 20_000, Window: 1})...)
-			if p := c.seen(); p.Handshakes != 1 || p.Rx.Bytes == 0 || p.Tx.Bytes == 0 || time.Since(p.LastHandshake) > 2*time.Minute {
+			for i, own := range c.own {
+				sender, receiver := r.listen(r.Node, c.there[i], 0), r.listen(r.Clients, own, 0)
+				leg{"down", sender, receiver, receiver.addr(), sender.addr()}.carryTrain(random(40*1372+9), 1372)
+			}
+
+			// wireguard-go finishes one UDP checksum in 65,536 as zero, which IPv6 refuses.
+			r.must(r.Clients.SetFeatures(c.name, false, netlab.TxChecksum))
+			for _, there := range at(iperfPort, c.there...) {
+				r.iperf(r.Clients, r.Node, there, "-u")
+				r.iperf(r.Clients, r.Node, there, "-u", "-R")
+			}
+			if p := c.seen(); p.Handshakes > 1+c.retries() || p.Rx.Bytes == 0 || p.Tx.Bytes == 0 || time.Since(p.LastHandshake) > 2*time.Minute {
 				t.Errorf("weir shows %+v, want one recent handshake and traffic both ways", p)
 			}
 		}
@@ -70,7 +81,7 @@ func TestRekeyByEitherEnd(t *testing.T) {
 			r.run(r.Node, "ping", "-n", "-q", "-c", "1", "-w", "20", "-I", c.there[0].String(), c.own[0].String())
 			r.exchange(20, flows...)
 		}
-		if got := c.seen().Handshakes; got != 1+2*rounds {
+		if got := c.seen().Handshakes; got < 1+2*rounds || got > 1+2*rounds+c.retries() {
 			t.Errorf("%d handshakes, want %d", got, 1+2*rounds)
 		}
 	})
@@ -79,12 +90,13 @@ func TestRekeyByEitherEnd(t *testing.T) {
 func TestRoamingByEitherEnd(t *testing.T) {
 	each(t, socketModes, func(t *testing.T, r *rig) {
 		g := r.newGateway(0)
-		c := g.addClient(g.endpoint())
+		// IPv6 first: going from IPv4 to IPv6, wireguard-go misaddresses a batch.
+		c := g.addClient(vip(v6, g.port))
 		r.start(g.table())
 		flows := c.flows(small)
 		// Enough ports that a hash of them would pick another worker.
 		for i := range uint16(8) {
-			f, port := site.Families[i/2%2], 4000+i
+			f, port := []site.Family{v6, v4}[i/4], 4000+i
 			c.setPort(port)
 			c.set("endpoint", netip.AddrPortFrom(f.VIPs[i%2], g.port).String())
 			r.exchange(20, flows...)

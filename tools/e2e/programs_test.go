@@ -88,11 +88,11 @@ func (r *rig) keyFile(key swarm.Key) string {
 }
 
 // wireguardGo starts the wireguard-go binary with a device that has addrs.
-func (r *rig) wireguardGo(d wgDevice, port uint16, addrs ...netip.Addr) {
+func (r *rig) wireguardGo(d wgDevice, port uint16, addrs ...netip.Addr) server {
 	r.t.Helper()
 	cmd := exec.Command(built("wireguard-go"), "-f", d.name)
 	cmd.Env = []string{"LOG_LEVEL=verbose"}
-	r.spawn(d.ns, cmd, "UAPI listener started")
+	process := r.spawn(d.ns, cmd, "UAPI listener started")
 	d.wg("set", "private-key", r.keyFile(d.key), "listen-port", strconv.Itoa(int(port)))
 	r.must(d.ns.SetUp(d.name))
 	for _, addr := range addrs {
@@ -101,6 +101,7 @@ func (r *rig) wireguardGo(d wgDevice, port uint16, addrs ...netip.Addr) {
 	r.eventually(d.name+" to listen", func() bool {
 		return r.run(d.ns, "ss", "--udp", "--all", "--numeric", "--no-header", fmt.Sprint("sport = :", port)) != ""
 	})
+	return process
 }
 
 // route sends addrs into the device.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"weir/internal/netlab"
 	"weir/internal/netlab/labtest"
@@ -65,6 +67,10 @@ func newRig(t *testing.T, m mode) *rig {
 	if m.engine == "uring" || m.engine == "sqpoll" {
 		labtest.NeedURing(t)
 	}
+	if cpus := allowedCPUs(t); m.engine == "sqpoll" && len(cpus) > 1 {
+		// A worker on its poller's CPU would wait a time slice for each packet.
+		r.settings["cpus"], r.settings["poller_cpus"] = fmt.Sprint(cpus[:1]), fmt.Sprint(cpus[1:2])
+	}
 	if m.ebpf() {
 		labtest.NeedBPF(t)
 		r.settings["interfaces"] = list(site.Front, site.Back)
@@ -76,6 +82,18 @@ func newRig(t *testing.T, m mode) *rig {
 		r.readyForOffload()
 	}
 	return r
+}
+
+func allowedCPUs(t *testing.T) (cpus []int) {
+	t.Helper()
+	var set unix.CPUSet
+	labtest.Must(t, unix.SchedGetaffinity(os.Getpid(), &set))
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
 }
 
 // readyForOffload does what docs/bpf.md asks of an operator, and makes the node
@@ -163,6 +181,7 @@ func (r *rig) launch(args ...string) error {
 			weir.Signal(syscall.SIGCONT)
 			status, err := weir.Run("status")
 			r.t.Logf("weir status (%v):\n%s", err, status)
+			r.logKernelDrops()
 		}
 		if err := weir.Stop(syscall.SIGTERM); err != nil {
 			r.t.Errorf("after SIGTERM, weir ended with %v", err)
@@ -172,6 +191,27 @@ func (r *rig) launch(args ...string) error {
 		}
 	})
 	return nil
+}
+
+// logKernelDrops helps to tell weir's losses from those of the network around it.
+func (r *rig) logKernelDrops() {
+	faults := regexp.MustCompile(`(?m)^\w*(Err|Discard|NoRoute|NoPorts|Fail|Trunc)\w* +\d+`)
+	for name, ns := range map[string]*netlab.NS{"clients": r.Clients, "node": r.Node, "backends": r.Backends} {
+		var counters strings.Builder
+		cmd := exec.Command("nstat", "--ignore", "--noupdate")
+		cmd.Stdout = &counters
+		_ = ns.Run(cmd)
+		found := faults.FindAllString(counters.String(), -1)
+		links, _ := ns.Netlink.LinkList()
+		for _, link := range links {
+			if s := link.Attrs().Statistics; s.RxDropped+s.TxDropped > 0 {
+				found = append(found, fmt.Sprintf("%s dropped %d in and %d out", link.Attrs().Name, s.RxDropped, s.TxDropped))
+			}
+		}
+		if len(found) > 0 {
+			r.t.Log("the kernel of the", name, "counted:", strings.Join(strings.Fields(strings.Join(found, ", ")), " "))
+		}
+	}
 }
 
 // stop ends weir with SIGTERM or SIGKILL.
@@ -253,8 +293,14 @@ func (r *rig) run(ns *netlab.NS, program string, args ...string) string {
 	return stdout.String()
 }
 
+// server is a program that runs beside a test.
+type server struct {
+	*netlab.Process
+	printed func() string
+}
+
 // spawn runs a server until the test ends, and waits for it to print ready.
-func (r *rig) spawn(ns *netlab.NS, cmd *exec.Cmd, ready string) *netlab.Process {
+func (r *rig) spawn(ns *netlab.NS, cmd *exec.Cmd, ready string) server {
 	r.t.Helper()
 	log, err := os.CreateTemp(r.dir, "log")
 	r.must(err)
@@ -273,7 +319,7 @@ func (r *rig) spawn(ns *netlab.NS, cmd *exec.Cmd, ready string) *netlab.Process 
 		}
 	})
 	r.eventually(cmd.String()+" to start", func() bool { return strings.Contains(printed(), ready) })
-	return p
+	return server{p, printed}
 }
 
 func (r *rig) link(ns *netlab.NS, dev string) *netlink.LinkAttrs {

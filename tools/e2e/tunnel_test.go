@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -16,12 +17,12 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"golang.zx2c4.com/wireguard/device"
 
 	"weir/internal/netlab"
 	"weir/internal/netlab/labtest"
+	"weir/tools/internal/node"
 	"weir/tools/internal/numbered"
 	"weir/tools/internal/site"
 	"weir/tools/internal/swarm"
@@ -200,6 +201,18 @@ func (r *rig) memory(name string) int {
 	return kib
 }
 
+// ringsWithBuffers counts weir's io_urings that have a registered buffer.
+func (r *rig) ringsWithBuffers() (rings int) {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fdinfo/*", r.weir.PID()))
+	registered := regexp.MustCompile(`UserBufs:\s*[1-9]`)
+	for _, file := range files {
+		if info, _ := os.ReadFile(file); registered.Match(info) {
+			rings++
+		}
+	}
+	return rings
+}
+
 // without keeps capabilities from a program that root starts.
 func without(capabilities ...uintptr) func() error {
 	return func() error {
@@ -226,9 +239,9 @@ func TestTunnelWithAndWithoutLockedMemory(t *testing.T) {
 			r.start(g.table())
 			r.exchange(64, c.flows(numbered.Shape{Size: 1200, Window: 32, Train: 16})...)
 			r.iperf(r.Clients, r.Node, netip.AddrPortFrom(c.there[0], iperfPort))
-			fallbacks := fmt.Sprint(r.status().Fallbacks)
-			if announced := strings.Contains(fallbacks, "registered buffers"); announced == enough || enough && r.memory("VmPin") == 0 {
-				t.Errorf("%d KiB are pinned, and the fallbacks are %s", r.memory("VmPin"), fallbacks)
+			fallbacks, rings := fmt.Sprint(r.status().Fallbacks), r.ringsWithBuffers()
+			if strings.Contains(fallbacks, "registered buffers") == enough || (rings == 2) != enough {
+				t.Errorf("%d rings have registered buffers, and the fallbacks are %s", rings, fallbacks)
 			}
 		})
 	}
@@ -370,27 +383,37 @@ func TestManyPeersBehindOneAddressReconnect(t *testing.T) {
 	r := newRig(t, tuned)
 	g := r.newGateway(0)
 	open := g.addClients(1)
-	// Together they have enough handshakes under way to put weir under load.
-	var crowds []*crowd
-	for range 20 {
-		crowds = append(crowds, g.addCrowd(100))
-	}
+	peers := g.addCrowd(2000)
 	r.start(g.table())
-	finish := r.load(open()...)
-	for round := 1; round <= 2; round++ {
-		var connecting errgroup.Group
-		for _, c := range crowds {
-			s := r.wrap(r.dial(g.endpoint()))
-			connecting.Go(func() error { return c.connectBy(s) })
+	finish, s := r.load(open()...), r.wrap(r.dial(g.endpoint()))
+	// All at once, and again every five seconds, as after the gateway's restart.
+	for waiting, round := peers.Len(), 1; waiting > 0; round++ {
+		if round > 12 {
+			t.Fatalf("%d peers are still out after a minute", waiting)
 		}
-		r.must(connecting.Wait())
-		time.Sleep(50 * time.Millisecond) // the least between a peer's initiations is 20 ms
+		for i := range peers.Len() {
+			if !peers.Live(i) {
+				_, err := s.Write(peers.Initiation(nil, i, time.Now()))
+				r.must(err)
+			}
+		}
+		for retry := time.Now().Add(device.RekeyTimeout); waiting > 0 && time.Now().Before(retry); {
+			if d, ok := s.poll(time.Until(retry)); ok {
+				if m, err := peers.Receive(d.payload); err == nil && m.Kind == swarm.Response {
+					peers.send(s, m.Peer, nil)
+					waiting--
+				}
+			}
+		}
+		t.Logf("after round %d, %d peers are waiting", round, waiting)
 	}
 	finish()
-	s := r.status()
-	t.Log("drops:", s.Drops)
-	if running := g.peers()[0]; running.Handshakes != 1 || s.Drops["handshake_rate"] != 0 {
-		t.Errorf("the running peer shook hands %d times, and drops are %v", running.Handshakes, s.Drops)
+	r.eventually("weir to see every peer's handshake", func() bool {
+		return !slices.ContainsFunc(g.peers(), func(p node.Peer) bool { return p.Handshakes == 0 })
+	})
+	g.wantOneHandshakeEach()
+	if drops := r.status().Drops; drops["handshake_rate"] != 0 {
+		t.Errorf("valid peers met the limit on their address: %v", drops)
 	}
 }
 

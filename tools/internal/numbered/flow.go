@@ -98,6 +98,7 @@ func (f *Flow) run(more func(sent int) bool) (r Report) {
 		if len(f.inFlight)+train <= f.Window && more(r.Sent) {
 			for i := range train {
 				f.fill(out[i*f.Size:][:f.Size], f.next)
+				f.avoidZeroChecksum(out[i*f.Size:][:f.Size])
 				f.inFlight[f.next] = true
 				f.next++
 			}
@@ -126,6 +127,28 @@ func (f *Flow) fill(datagram []byte, number uint64) {
 	for i := MinSize; i < len(datagram); i++ {
 		state = state*6364136223846793005 + 1
 		datagram[i] = byte(state >> 56)
+	}
+}
+
+// avoidZeroChecksum changes a spare byte of the one datagram in 65,536 whose
+// checksum comes to zero. wireguard-go sends that as 0 and not as 0xffff, and
+// the loss, which IPv6 demands, would be blamed on whatever is being tested.
+func (f *Flow) avoidZeroChecksum(datagram []byte) {
+	const udpHeader, udpProtocol = 8, 17
+	from, to := f.Client(), f.Conn.RemoteAddr().(*net.UDPAddr).AddrPort()
+	if from.Addr().Is4() {
+		return
+	}
+	datagram[pathAt] = 0
+	src, dst := from.Addr().As16(), to.Addr().As16()
+	sum := udpProtocol + 2*(udpHeader+len(datagram)) + int(from.Port()) + int(to.Port())
+	for _, part := range [][]byte{src[:], dst[:], datagram} {
+		for i, b := range part {
+			sum += int(b) << (8 * (1 - i%2))
+		}
+	}
+	if sum%0xffff == 0 {
+		datagram[pathAt] = 1
 	}
 }
 
