@@ -24,6 +24,7 @@ type chores struct {
 
 func (w *worker) doChores() {
 	w.nextChore = w.now + tick
+	w.beat.Store(int64(w.now))
 	for id := w.ticks % ticksPerSweep; id < len(w.buckets); id += ticksPerSweep {
 		if b := w.buckets[id]; b != nil {
 			w.relay.Sweep(&b.flows)

@@ -46,13 +46,16 @@ func (w *worker) pass(bucket int, from queue.Origin, p *engine.Packet) {
 	to, packets := int(w.route[bucket]), uint64(p.Count())
 	if to == w.id {
 		if !w.hold.Put(from, p) {
-			w.drops[drop.HoldFull] += packets
+			w.refuse(p, from.Kind, drop.HoldFull)
 		}
 		return
 	}
 	if q := w.queueTo(to); q == nil || !q.Put(from, p) {
-		w.drops[drop.HandoffFull] += packets
+		w.refuse(p, from.Kind, drop.HandoffFull)
 		return
+	}
+	if w.journal.Tracing() {
+		w.traceHandoff(p, from.Kind)
 	}
 	w.passed += packets
 	w.unsent = true

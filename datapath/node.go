@@ -56,6 +56,7 @@ type Node struct {
 	// every bucket with its owner. Workers never take it.
 	mu        sync.Mutex
 	closed    bool
+	tracing   bool
 	owners    []uint8
 	moves     uint64
 	table     *relay.Table

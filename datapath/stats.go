@@ -79,7 +79,7 @@ func (w *worker) snapshot() stats.Worker {
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &busy) // this clock always exists
 	s := stats.Worker{
 		CPU: w.node.config.Workers.CPUs[w.id], In: w.in, Out: w.out.Sent, Handoffs: w.passed,
-		Busy: time.Duration(busy.Nano()), Drops: w.drops,
+		Busy: time.Duration(busy.Nano()), Drops: w.drops, Latency: w.latency,
 	}
 	if w.tunnels != nil {
 		s.Tunnels = w.tunnels.Counts

@@ -10,6 +10,7 @@ import (
 
 	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
+	"weir/datapath/internal/journal"
 	"weir/datapath/internal/queue"
 	"weir/datapath/internal/relay"
 	"weir/datapath/internal/tunnel"
@@ -29,7 +30,7 @@ type bucket struct {
 }
 
 // worker is one pinned thread. Other goroutines use only node, id, bell, mail,
-// done, inbox and handshakes; all else is touched by the worker alone.
+// done, inbox, handshakes and beat; all else is touched by the worker alone.
 type worker struct {
 	node  *Node
 	id    int
@@ -39,6 +40,7 @@ type worker struct {
 	inbox []atomic.Pointer[queue.Queue] // by sender
 
 	handshakes tunnel.Inbox
+	beat       atomic.Int64 // the time of its last chores
 
 	engine   engine.Engine
 	out      *engine.Outbox
@@ -57,8 +59,10 @@ type worker struct {
 	handoffs
 	chores
 
-	in    stats.Traffic
-	drops drop.Counts
+	in      stats.Traffic
+	drops   drop.Counts
+	latency stats.Latency
+	journal *journal.Journal
 }
 
 func startWorker(n *Node, id int) (*worker, error) {
@@ -102,9 +106,10 @@ func (w *worker) setUp() (err error) {
 		return err
 	}
 	w.out = w.engine.Outbox()
+	w.out.OnLoss, w.journal = w.sendFailed, journal.New(w.id, &w.now)
 	w.relay = relay.New(relay.Config{
 		Engine: w.engine, Now: &w.now, Drops: &w.drops, Key: c.Key, Budget: w.node.budget, Socket: w.node.socketOptions(),
-		Offloader: c.Offloader,
+		Offloader: c.Offloader, Journal: w.journal,
 	})
 	w.route = append(w.route, w.node.owners...)
 	w.buckets = make([]*bucket, len(w.route))
@@ -166,6 +171,7 @@ func (w *worker) turn(timeout time.Duration) {
 		w.stopping = true
 	}
 	w.now = clock.Now()
+	before := w.in.Packets
 	w.engine.Deliver(w)
 	if w.bell.Answer() {
 		w.hasMail = true
@@ -173,6 +179,9 @@ func (w *worker) turn(timeout time.Duration) {
 		w.takeHandshakes()
 	}
 	w.Settle()
+	if packets := w.in.Packets - before; packets > 0 {
+		w.latency.Observe(clock.Now()-w.now, packets)
+	}
 }
 
 // until keeps packets moving until done holds.
@@ -228,7 +237,7 @@ func (w *worker) Receive(s *engine.Socket, p *engine.Packet) {
 	w.listeners[s.ID].consumed += len(p.Data) + leastOverhead
 	// A service looks at the blocks only when a flow starts.
 	if w.relay.Blocks != nil && w.relay.Listeners[s.ID] == nil && w.relay.Blocks.Find(&p.Remote.IP) {
-		w.drops[drop.Blocked] += uint64(p.Count())
+		w.refuse(p, s.Kind, drop.Blocked)
 		return
 	}
 	w.dispatch(queue.Origin{Kind: s.Kind, Socket: s.ID}, p)

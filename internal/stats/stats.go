@@ -56,6 +56,7 @@ type Worker struct {
 	Handoffs uint64        // packets passed to their owner
 	Busy     time.Duration // CPU time of its thread
 	ZeroCopy ZeroCopy
+	Latency  Latency
 	Drops    drop.Counts
 }
 
@@ -95,6 +96,7 @@ type Flow struct {
 	Age, Idle         time.Duration
 	Up, Down          Traffic
 	Offloaded         bool
+	Choice            Choice
 }
 
 // FlowFilter selects flows. Its zero value selects all.

@@ -6,7 +6,7 @@ package stats
 type TunnelCounts struct {
 	Absorbed   int // handshakes, cookies and keepalives that ended here
 	Originated int // those that we sent, and ICMP errors
-	Staged     int // packets that wait for their peer's keys
+	Staged     int // packets that wait for their peer's keys, and handshakes being computed
 	Handshakes int // completed
 }
 

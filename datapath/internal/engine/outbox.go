@@ -44,6 +44,7 @@ type message struct {
 type Outbox struct {
 	Sent     stats.Traffic
 	ZeroCopy stats.ZeroCopy
+	OnLoss   LossFunc // may be nil
 
 	transmit func() // the engine's: sends every message, and reports each failure
 	drops    *drop.Counts

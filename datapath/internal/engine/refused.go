@@ -15,7 +15,7 @@ import (
 func (o *Outbox) refused(m *message, errno unix.Errno) {
 	cannotSegment := errno == unix.EIO || errno == unix.EINVAL || errno == unix.EMSGSIZE
 	if m.socket.Kind == TUN || m.packets == 1 || !cannotSegment {
-		o.lost(m.socket.Kind, m.packets, m.size, errno)
+		o.lostFrom(m, m.packets, m.size, errno)
 		return
 	}
 	if !o.sendSingly(m) {
@@ -42,7 +42,7 @@ func (o *Outbox) sendSingly(m *message) (helped bool) {
 			h.Iov, h.Iovlen = &iov, 1
 			_, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(m.socket.FD), uintptr(unsafe.Pointer(&h)), unix.MSG_DONTWAIT)
 			if errno != 0 {
-				o.lost(m.socket.Kind, 1, int(iov.Len), errno)
+				o.lostFrom(m, 1, int(iov.Len), errno)
 			}
 			helped = helped || errno == 0 && i == 0 && at == 0
 		}

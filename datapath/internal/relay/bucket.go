@@ -6,6 +6,7 @@ import (
 	"weir/datapath/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
+	"weir/internal/stats"
 )
 
 const (
@@ -45,11 +46,12 @@ func (b *Bucket) findReply(key *replyKey) (uint32, bool) {
 }
 
 // end makes a live flow rest.
-func (r *Relay) end(b *Bucket, id uint32) {
+func (r *Relay) end(b *Bucket, id uint32, cause stats.Ending) {
 	f := b.flows.at(id)
 	if f.offload != 0 {
 		r.takeBack(b, f)
 	}
+	r.remember(b, f, cause)
 	hash := r.Key.Hash(&f.client, &inet.Addr{IP: f.local, Port: f.port})
 	b.byClient.remove(uint32(hash>>32), id)
 	b.Live--
@@ -94,7 +96,7 @@ func (r *Relay) expire(b *Bucket, id uint32, f *flow, short bool) {
 	if f.state == live && !f.answered() {
 		// Such a flow gives way when room is short. Its silence was its port's rest.
 		if short && now >= f.seen+restTime && (f.offload == 0 || r.spend(1)) {
-			r.end(b, id)
+			r.end(b, id, stats.EndUnanswered)
 			r.forget(b, id)
 			return
 		}
@@ -104,7 +106,7 @@ func (r *Relay) expire(b *Bucket, id uint32, f *flow, short bool) {
 	case now < deadline || f.offload != 0 && !r.spend(1):
 		b.due = min(b.due, deadline)
 	case f.state == live:
-		r.end(b, id)
+		r.end(b, id, r.expiry(f))
 	default:
 		r.forget(b, id)
 	}
@@ -131,7 +133,7 @@ func (r *Relay) Reconcile(b *Bucket) {
 	b.due, b.exhausted = 0, nil // timeouts and addresses may have changed
 	for id := range b.flows.limit() {
 		if f := b.flows.at(id); f.state == live && !r.fits(f) {
-			r.end(b, id)
+			r.end(b, id, stats.EndReconfigured)
 		}
 	}
 }

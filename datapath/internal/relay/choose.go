@@ -4,12 +4,14 @@ import (
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/hint"
 	"weir/internal/inet"
+	"weir/internal/stats"
 )
 
 // choice is the backend of a new flow.
 type choice struct {
 	slot      uint32
 	cidLength uint8 // of the connection ID that led there
+	by        stats.Choice
 }
 
 // choose goes by a pin, then by a hint in the flow's first datagram, then by
@@ -17,8 +19,9 @@ type choice struct {
 func (r *Relay) choose(l *Listener, p *engine.Packet) (choice, bool) {
 	s := l.Service
 	c, ok := r.byHint(l, &p.Remote.IP, p.Data[:min(p.Segment, len(p.Data))])
+	c.by = stats.ByHint
 	if slot, pinned := r.pinned(s, &p.Remote.IP); pinned {
-		c.slot, ok = slot, true
+		c.slot, c.by, ok = slot, stats.ByPin, true
 	}
 	if ok {
 		return c, true
@@ -63,7 +66,7 @@ func (r *Relay) byCID(s *Service, d []byte) (c choice, ok bool) {
 			continue
 		}
 		if c.slot, ok = r.recall(s, cid[:n]); ok {
-			return choice{c.slot, uint8(n)}, true
+			return choice{slot: c.slot, cidLength: uint8(n)}, true
 		}
 	}
 	return choice{}, false

@@ -36,6 +36,7 @@ type flow struct {
 	slot     uint32 // the backend's, in the Table
 	state    flowState
 	flags    flowFlags
+	choice   stats.Choice
 
 	cidLength uint8  // of the backend's connection IDs; 0 if they are not learned
 	cids      uint8  // how many it has added to the hints

@@ -35,7 +35,7 @@ func (r *Relay) List(b *Bucket, filter *stats.FlowFilter, worker int, into []sta
 			Service: s.Name, Client: f.client.Netip(), Listen: netip.AddrPortFrom(f.local.Netip(), f.port),
 			Upstream: netip.AddrPortFrom(source, u.port), Backend: f.backend.Netip(),
 			Bucket: int(b.ID), Worker: worker, Age: *r.Now - f.started, Idle: *r.Now - f.seen,
-			Up: f.up, Down: f.down, Offloaded: f.offload != 0,
+			Up: f.up, Down: f.down, Offloaded: f.offload != 0, Choice: f.choice,
 		})
 	})
 	return into
@@ -44,7 +44,7 @@ func (r *Relay) List(b *Bucket, filter *stats.FlowFilter, worker int, into []sta
 // Kill ends the selected flows of b, and returns their number.
 func (r *Relay) Kill(b *Bucket, filter *stats.FlowFilter) (n int) {
 	r.matching(b, filter, func(id uint32, _ *flow, _ *Service) {
-		r.end(b, id)
+		r.end(b, id, stats.EndKilled)
 		n++
 	})
 	return n
@@ -55,7 +55,7 @@ func (r *Relay) Kill(b *Bucket, filter *stats.FlowFilter) (n int) {
 func (r *Relay) KillBlocked(b *Bucket) (n int) {
 	r.matching(b, &stats.FlowFilter{}, func(id uint32, f *flow, _ *Service) {
 		if r.Blocks.Find(&f.client.IP) {
-			r.end(b, id)
+			r.end(b, id, stats.EndBlocked)
 			n++
 		}
 	})

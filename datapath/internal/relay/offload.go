@@ -82,6 +82,9 @@ func (r *Relay) offer(b *Bucket, id uint32, last []byte) {
 	case spec.Offloaded:
 		b.offloads = append(b.offloads, offloaded{id: id, handle: handle})
 		f.offload, f.offerAt = uint32(len(b.offloads)), clock.Never
+		if r.Journal.Tracing() {
+			r.trace(f, nil, &stats.Event{Action: stats.Offloaded})
+		}
 	case spec.OffloadFull:
 		f.offerAt = now + retryFull
 	case spec.OffloadUnfit:
@@ -113,6 +116,9 @@ func (r *Relay) takeBack(b *Bucket, f *flow) {
 	b.flows.at(o.id).offload = f.offload
 	b.offloads = b.offloads[:last]
 	f.offload, f.offerAt = 0, *r.Now+retryFull
+	if r.Journal.Tracing() {
+		r.trace(f, nil, &stats.Event{Action: stats.Recalled})
+	}
 }
 
 // Collect brings the bucket's offloaded flows up to date, and takes back those

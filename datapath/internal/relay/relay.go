@@ -4,6 +4,7 @@ import (
 	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/hint"
+	"weir/datapath/internal/journal"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"
@@ -19,6 +20,7 @@ type Config struct {
 	Budget    *Budget
 	Socket    engine.SocketOptions
 	Offloader Offloader // nil: none
+	Journal   *journal.Journal
 }
 
 // Relay is one worker's relay.
@@ -72,14 +74,14 @@ func (l *Listener) Destination(p *engine.Packet) inet.Addr {
 func (r *Relay) FromClient(b *Bucket, l *Listener, hash uint64, p *engine.Packet) {
 	s, local, packets := l.Service, l.Destination(p), p.Count()
 	if !s.plain && !s.filter.allows(*r.Now, &p.Remote.IP, packets) {
-		r.Drops[drop.RateLimited] += uint64(packets)
+		r.refuse(l, p, drop.RateLimited)
 		return
 	}
 	id, found := b.findClient(hash, &p.Remote, &local)
 	if !found || !r.table.Backends[b.flows.at(id).slot].keeps(s) {
 		var why drop.Reason
 		if id, why = r.start(b, l, hash, p); why != drop.None {
-			r.Drops[why] += uint64(packets)
+			r.refuse(l, p, why)
 			return
 		}
 	}
@@ -87,6 +89,9 @@ func (r *Relay) FromClient(b *Bucket, l *Listener, hash uint64, p *engine.Packet
 	f.seen, f.listener = *r.Now, uint16(l.ID)
 	f.up.Count(packets, len(p.Data))
 	r.Backends[f.slot].Up.Count(packets, len(p.Data))
+	if r.Journal.Tracing() {
+		r.trace(f, p, &stats.Event{Action: stats.Forwarded})
+	}
 	socket, path := &b.upstreams[f.upstream].Socket, engine.Path{Remote: f.backend, Local: f.source, TOS: p.TOS}
 	if !s.plain {
 		r.readClient(b, s, f, p)
@@ -116,7 +121,7 @@ func (r *Relay) start(b *Bucket, l *Listener, hash uint64, p *engine.Packet) (id
 		return 0, drop.NoBackend
 	}
 	if old, found := b.findClient(hash, &p.Remote, &local); found {
-		r.end(b, old)
+		r.end(b, old, r.desertion(b.flows.at(old), s))
 	}
 	if !r.Budget.takeFlow() {
 		return 0, drop.FlowTableFull
@@ -129,7 +134,7 @@ func (r *Relay) start(b *Bucket, l *Listener, hash uint64, p *engine.Packet) (id
 	id = b.flows.take()
 	*b.flows.at(id) = flow{
 		client: p.Remote, local: local.IP, port: local.Port, replyKey: key,
-		state: live, slot: c.slot, cidLength: c.cidLength, started: *r.Now, offerAt: *r.Now + provenAge,
+		state: live, slot: c.slot, choice: c.by, cidLength: c.cidLength, started: *r.Now, offerAt: *r.Now + provenAge,
 	}
 	b.byClient.add(uint32(hash>>32), id)
 	b.byReply.add(key.hash(), id)
@@ -138,6 +143,9 @@ func (r *Relay) start(b *Bucket, l *Listener, hash uint64, p *engine.Packet) (id
 	b.due = min(b.due, *r.Now+s.idle)
 	b.dueIfShort = min(b.dueIfShort, *r.Now+restTime)
 	r.Backends[c.slot].Flows++
+	if r.Journal.Tracing() {
+		r.trace(b.flows.at(id), nil, &stats.Event{Action: stats.Started, Detail: c.by.String()})
+	}
 	return id, drop.None
 }
 
@@ -147,7 +155,7 @@ func (r *Relay) FromBackend(b *Bucket, s *engine.Socket, p *engine.Packet) {
 	packets := p.Count()
 	id, l := r.answered(b, s, p)
 	if l == nil {
-		r.Drops[drop.UnknownReply] += uint64(packets)
+		r.refuseReply(b, s, p)
 		return
 	}
 	f := b.flows.at(id)
@@ -155,13 +163,16 @@ func (r *Relay) FromBackend(b *Bucket, s *engine.Socket, p *engine.Packet) {
 	f.seen = *r.Now
 	f.down.Count(packets, len(p.Data))
 	r.Backends[f.slot].Down.Count(packets, len(p.Data))
+	if r.Journal.Tracing() {
+		r.trace(f, p, &stats.Event{Action: stats.Forwarded, Down: true})
+	}
 	path := engine.Path{Remote: f.client, TOS: p.TOS}
 	if l.Addr.IP.IsZero() {
 		path.Local = f.local
 	}
 	r.out.Send(l.Socket, &path, p.Data, p.Segment)
 	if complete { // no late reply can follow, so the port needs no rest
-		r.end(b, id)
+		r.end(b, id, stats.EndAnswered)
 		r.forget(b, id)
 	} else if f.seen >= f.offerAt {
 		r.offer(b, id, nil)
