@@ -25,7 +25,7 @@ func flowCommand() *cli.Command {
 		remote(cli.Command{
 			Name: "pin", Usage: "pin a prefix to a backend, or the buckets of a client's flows to a worker",
 			ArgsUsage: "CLIENT", Description: client, Flags: []cli.Flag{
-				backendFlag("the `SERVICE/ADDRESS` that gets the new flows"), numberFlag("worker", "the `WORKER` that gets the buckets"), serviceFlag(),
+				backendFlag("the `SERVICE/ADDRESS` that gets the flows"), numberFlag("worker", "the `WORKER` that gets the buckets"), serviceFlag(),
 			},
 		}, pinFlows),
 		remote(cli.Command{

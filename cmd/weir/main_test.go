@@ -99,7 +99,8 @@ func runScripts(t *testing.T, dir string) {
 			return netlab.Furnish()
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "until": until, "term": term, "expand": expand, "backend": backend, "ask": ask, "wgctrl": useWgctrl,
+			"exits": exits, "until": until, "term": send(syscall.SIGTERM), "hangup": send(syscall.SIGHUP),
+			"expand": expand, "backend": backend, "ask": ask, "wgctrl": useWgctrl,
 		},
 	})
 }
@@ -129,10 +130,12 @@ func until(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Fatalf("gave up waiting")
 }
 
-// term sends SIGTERM to the background programs.
-func term(ts *testscript.TestScript, _ bool, _ []string) {
-	for _, cmd := range ts.BackgroundCmds() {
-		ts.Check(cmd.Process.Signal(syscall.SIGTERM))
+// send makes a command that signals the background programs.
+func send(signal syscall.Signal) func(*testscript.TestScript, bool, []string) {
+	return func(ts *testscript.TestScript, _ bool, _ []string) {
+		for _, cmd := range ts.BackgroundCmds() {
+			ts.Check(cmd.Process.Signal(signal))
+		}
 	}
 }
 

@@ -46,10 +46,7 @@ func pinToBackend(c *cli.Context, daemon api.Client) error {
 		return err
 	}
 	return change(c, daemon, "pins/add", r, func(p api.BackendPin) string {
-		if !p.Active {
-			return fmt.Sprintf("pinned %v to %s/%v, for when that is neither down nor drained", p.Clients, p.Service, p.Backend)
-		}
-		return fmt.Sprintf("pinned new flows of %v to %s/%v; `weir flow kill %[1]v --service %[2]s` moves the present ones", p.Clients, p.Service, p.Backend)
+		return fmt.Sprintf("pinned %v to %s/%v%s", p.Clients, p.Service, p.Backend, table.If(!p.Active, ", for when that is neither down nor drained"))
 	})
 }
 

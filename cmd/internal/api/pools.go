@@ -49,7 +49,7 @@ type PinRequest struct {
 	Clients string `json:"clients"` // a prefix or an address
 }
 
-// BackendPin sends the new flows of some clients to one backend.
+// BackendPin sends the flows of some clients to one backend.
 type BackendPin struct {
 	Service string         `json:"service"`
 	Clients netip.Prefix   `json:"clients"`

@@ -66,7 +66,7 @@ func (v *service) index(backend netip.AddrPort) int {
 	return slices.IndexFunc(v.Backends, func(b spec.Backend) bool { return b.Address == backend })
 }
 
-// Pin sends the new flows of clients to one backend.
+// Pin sends the flows of clients to one backend.
 func (s *Set) Pin(clients netip.Prefix, to Ref) (api.BackendPin, error) {
 	s.saving.Lock()
 	defer s.saving.Unlock()
