@@ -44,6 +44,10 @@ func (h *handoffs) free() {
 // pass copies a packet for the worker that takes its bucket's packets.
 func (w *worker) pass(bucket int, from queue.Origin, p *engine.Packet) {
 	to, packets := int(w.route[bucket]), uint64(p.Count())
+	if to == w.id && w.successor != nil && w.successor.gone[bucket] {
+		w.successor.Forward(from.Kind, from.Socket, p)
+		return
+	}
 	if to == w.id {
 		if !w.hold.Put(from, p) {
 			w.refuse(p, from.Kind, drop.HoldFull)

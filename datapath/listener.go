@@ -71,6 +71,10 @@ func (n *Node) bind(l *listener) error {
 			Cause: "net.core.rmem_max is the limit without CAP_NET_ADMIN",
 		})
 	}
+	return n.steer(l)
+}
+
+func (n *Node) steer(l *listener) error {
 	if n.config.Steering == nil {
 		return nil
 	}
@@ -123,10 +127,18 @@ func (n *Node) closeListener(l *listener) {
 
 func (w *worker) watch(l *listener) {
 	s := &inlet{Socket: engine.Socket{FD: l.sockets[w.id], ID: uint32(l.id), Kind: engine.Listener}}
-	if err := w.engine.Watch(&s.Socket); err != nil {
-		w.node.fail(fmt.Errorf("worker %d: listen on %s: %w", w.id, l.addr, err))
-	}
+	w.read(&s.Socket)
 	w.listeners[l.id] = s
+}
+
+// read starts receiving from an inlet. Each has one reader at a time.
+func (w *worker) read(s *engine.Socket) {
+	if w.standby {
+		return
+	}
+	if err := w.engine.Watch(s); err != nil {
+		w.node.fail(fmt.Errorf("worker %d: %w", w.id, err))
+	}
 }
 
 func (w *worker) unwatch(l *listener) {

@@ -78,6 +78,12 @@ func (w *worker) release() (leaving []*bucket) {
 	w.workOffBacklog()
 	w.takeHandoffs()
 	w.Settle()
+	w.letGo(leaving)
+	return leaving
+}
+
+// letGo stops serving buckets. Their packets are passed on or held from now.
+func (w *worker) letGo(leaving []*bucket) {
 	for _, b := range leaving {
 		b.leaving = true
 	}
@@ -91,7 +97,6 @@ func (w *worker) release() (leaving []*bucket) {
 	for _, b := range leaving {
 		w.buckets[b.flows.ID] = nil
 	}
-	return leaving
 }
 
 // leastOverhead is less than the kernel charges a socket for any packet,
@@ -137,14 +142,22 @@ func (w *worker) catchUp() {
 // adopt takes those of the buckets that are routed here, then what it held for them.
 func (w *worker) adopt(moving []*bucket) {
 	for _, b := range moving {
-		if int(w.route[b.flows.ID]) != w.id {
-			continue
-		}
-		w.buckets[b.flows.ID], b.leaving = b, false
-		if err := w.relay.Adopt(&b.flows); err != nil {
-			w.node.fail(fmt.Errorf("worker %d: adopt bucket %d: %w", w.id, b.flows.ID, err))
+		if int(w.route[b.flows.ID]) == w.id {
+			w.attach(b)
 		}
 	}
+	w.replay()
+}
+
+func (w *worker) attach(b *bucket) {
+	w.buckets[b.flows.ID], b.leaving = b, false
+	if err := w.relay.Adopt(&b.flows); err != nil {
+		w.node.fail(fmt.Errorf("worker %d: adopt bucket %d: %w", w.id, b.flows.ID, err))
+	}
+}
+
+// replay handles what was held, which must all have somewhere to go by now.
+func (w *worker) replay() {
 	w.takeHandshakes()
 	w.hold.Publish()
 	w.hold.Drain(&w.scratch, w.dispatch)

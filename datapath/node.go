@@ -11,6 +11,7 @@ import (
 
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/relay"
+	"weir/internal/handover"
 	"weir/internal/inet"
 	"weir/internal/spec"
 	"weir/internal/stats"
@@ -23,7 +24,10 @@ type Config struct {
 	Steering  Steering  // nil: the kernel hashes, and workers hand packets to their owners
 	Offloader Offloader // nil: every packet goes through a worker
 	Firewall  Firewall  // nil: the workers alone filter
-	Log       *slog.Logger
+	// Predecessor, if set, is a process that calls HandOver. Start then inherits
+	// its listeners, tunnels and peers, and TakeOver all else.
+	Predecessor *handover.Conn
+	Log         *slog.Logger
 }
 
 // Steering makes the kernel deliver packets to the workers that own them.
@@ -63,6 +67,7 @@ type Node struct {
 	blocks    map[netip.Prefix]bool
 	listeners [spec.MaxListeners]*listener
 	gateway   *gateway // nil until the first tunnel
+	taking    *taking  // until an upgrade to this process is committed
 	fallbacks []stats.Fallback
 }
 
@@ -93,6 +98,11 @@ func Start(c Config) (*Node, error) {
 	}
 	if err != nil {
 		return nil, fmt.Errorf("start the %s engine: %w", n.engine, err)
+	}
+	if c.Predecessor != nil {
+		if err := n.inherit(); err != nil {
+			return nil, fmt.Errorf("inherit the datapath: %w", err)
+		}
 	}
 	return n, nil
 }

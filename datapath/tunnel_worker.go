@@ -1,8 +1,6 @@
 package datapath
 
 import (
-	"fmt"
-
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/queue"
 	"weir/datapath/internal/tunnel"
@@ -30,15 +28,13 @@ func (h *tunnelHost) InboxOf(bucket uint16) *tunnel.Inbox {
 func (w *worker) joinGateway(g *tunnel.Gateway) {
 	w.handshakes.Ring = w.bell.Ring
 	w.tunnels = g.NewWorker(tunnel.Config{
-		ID: w.id, Host: (*tunnelHost)(w), Wire: w.out, Inbox: &w.handshakes, Now: &w.now, Drops: &w.drops,
+		ID: w.id, Host: (*tunnelHost)(w), Wire: w.out, Inbox: &w.handshakes, Now: &w.now, Drops: &w.drops, Journal: w.journal,
 	})
 }
 
 func (w *worker) watchTunnel(t *tunnelDevice) {
 	q := &inlet{Socket: engine.Socket{FD: t.tun.queues[w.id], ID: uint32(t.ID), Kind: engine.TUN}}
-	if err := w.engine.Watch(&q.Socket); err != nil {
-		w.node.fail(fmt.Errorf("worker %d: read from %s: %w", w.id, t.name, err))
-	}
+	w.read(&q.Socket)
 	w.tuns[t.ID] = q
 	w.tunnels.Ports[t.ID] = tunnel.Port{Device: t.Device, TUN: &q.Socket}
 	w.watchPort(t)
@@ -77,7 +73,7 @@ func (w *worker) dispatchToTunnel(from queue.Origin, p *engine.Packet) {
 	case from.Kind == engine.Listener && l != nil && l.tunnel != nil:
 		w.tunnels.FromPeer(l.tunnel, from.Socket, p)
 	default: // it closed while the packet was between workers
-		w.drops[drop.ListenerClosed] += uint64(p.Count())
+		w.refuse(p, from.Kind, drop.ListenerClosed)
 	}
 }
 
@@ -87,13 +83,22 @@ func (w *worker) takeHandshakes() {
 	}
 }
 
+// runPeerTimers goes back to the packets now and then, as peers that connected
+// together are all due together.
 func (w *worker) runPeerTimers() {
 	if w.tunnels == nil {
 		return
 	}
+	const peersPerTurn = 64
+	room := peersPerTurn
 	for _, b := range w.buckets {
-		if b != nil {
-			w.tunnels.Tick(&b.peers)
+		for b != nil && !w.stopping {
+			if room -= w.tunnels.Tick(&b.peers, room); room > 0 {
+				break
+			}
+			w.Settle()
+			w.turn(0)
+			room = peersPerTurn
 		}
 	}
 }

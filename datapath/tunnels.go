@@ -128,14 +128,8 @@ func (n *Node) openTunnel(t *tunnelDevice, c *spec.TunnelChange) (err error) {
 	if t.tun, err = openTUN(t.name, len(n.workers)); err != nil {
 		return err
 	}
-	if t.USO = t.tun.uso == nil; !t.USO {
-		n.fallBack(stats.Fallback{Feature: "UDP segmentation on the TUN", Using: "single datagrams", Cause: "it needs Linux 6.2: " + t.tun.uso.Error()})
-	}
-	if n.config.Steering != nil {
-		if err := n.config.Steering.AddTunnel(t.ID, t.tun.queues[0]); err != nil {
-			return fmt.Errorf("steer %s: %w", t.name, err)
-		}
-		t.steered = true
+	if err := n.useTUN(t); err != nil {
+		return err
 	}
 	var port uint16
 	if c.ListenPort != nil {
@@ -145,6 +139,19 @@ func (n *Node) openTunnel(t *tunnelDevice, c *spec.TunnelChange) (err error) {
 		t.mark = *c.FwMark
 	}
 	return n.bindTunnel(t, port, t.mark)
+}
+
+func (n *Node) useTUN(t *tunnelDevice) error {
+	if t.USO = t.tun.uso == nil; !t.USO {
+		n.fallBack(stats.Fallback{Feature: "UDP segmentation on the TUN", Using: "single datagrams", Cause: "it needs Linux 6.2: " + t.tun.uso.Error()})
+	}
+	if n.config.Steering != nil {
+		if err := n.config.Steering.AddTunnel(t.ID, t.tun.queues[0]); err != nil {
+			return fmt.Errorf("steer %s: %w", t.name, err)
+		}
+		t.steered = true
+	}
+	return nil
 }
 
 // closeTunnel closes a tunnel that no worker watches.

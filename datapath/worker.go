@@ -15,7 +15,6 @@ import (
 	"weir/datapath/internal/relay"
 	"weir/datapath/internal/tunnel"
 	"weir/internal/drop"
-	"weir/internal/inet"
 	"weir/internal/spec"
 	"weir/internal/stats"
 )
@@ -42,13 +41,15 @@ type worker struct {
 	handshakes tunnel.Inbox
 	beat       atomic.Int64 // the time of its last chores
 
-	engine   engine.Engine
-	out      *engine.Outbox
-	relay    *relay.Relay
-	tunnels  *tunnel.Worker // nil until the node has a tunnel
-	now      clock.Instant
-	stopping bool
-	hasMail  bool
+	engine    engine.Engine
+	out       *engine.Outbox
+	relay     *relay.Relay
+	tunnels   *tunnel.Worker // nil until the node has a tunnel
+	now       clock.Instant
+	stopping  bool
+	hasMail   bool
+	standby   bool    // a predecessor still reads the listeners and TUNs
+	successor *stream // during an upgrade to another process
 
 	buckets []*bucket // nil where another worker is the owner
 	// route names the worker that takes each bucket's packets. During a move it
@@ -56,6 +57,7 @@ type worker struct {
 	route     []uint8
 	listeners [spec.MaxListeners]*inlet
 	tuns      [spec.MaxTunnels + 1]*inlet
+	batch     batch
 	handoffs
 	chores
 
@@ -140,7 +142,11 @@ func (w *worker) engineConfig() engine.Config {
 
 func (w *worker) run() {
 	for !w.stopping {
-		w.turn(w.nextChore - w.now)
+		timeout := w.nextChore - w.now
+		if w.hasMail { // the bell rang while it dealt with the last message
+			timeout = 0
+		}
+		w.turn(timeout)
 		if w.hasMail {
 			w.readMail()
 		}
@@ -226,12 +232,7 @@ func (w *worker) Receive(s *engine.Socket, p *engine.Packet) {
 	}
 	w.in.Count(p.Count(), len(p.Data))
 	if s.Kind == engine.Upstream {
-		var flows *relay.Bucket
-		if b := w.buckets[relay.BucketOf(s)]; b != nil {
-			b.load += cost(p)
-			flows = &b.flows
-		}
-		w.relay.FromBackend(flows, s, p)
+		w.fromBackend(s, p)
 		return
 	}
 	w.listeners[s.ID].consumed += len(p.Data) + leastOverhead
@@ -250,16 +251,7 @@ func (w *worker) dispatch(from queue.Origin, p *engine.Packet) {
 		w.dispatchToTunnel(from, p)
 		return
 	}
-	local := l.Destination(p)
-	hash := w.relay.Key.Hash(&p.Remote, &local)
-	id := inet.Bucket(hash, len(w.buckets))
-	b := w.buckets[id]
-	if b == nil || b.leaving {
-		w.pass(id, from, p)
-		return
-	}
-	b.load += cost(p)
-	w.relay.FromClient(&b.flows, l, hash, p)
+	w.fromClient(l, p)
 }
 
 // cost weighs a packet or train for the balancer: 4 KiB take about as long to
@@ -268,6 +260,7 @@ func cost(p *engine.Packet) uint64 { return 1 + uint64(len(p.Data))>>12 }
 
 // Settle implements engine.Handler.
 func (w *worker) Settle() {
+	w.relayBatch()
 	if w.tunnels != nil {
 		w.tunnels.Flush()
 	}

@@ -57,6 +57,10 @@ var notes = [count]struct{ cause, advice string }{
 		"The kernel refused the send for another reason, most often a firewall rule.",
 		"Look at the output rules in `nft list ruleset`, and run `weir doctor` for a full conntrack table.",
 	},
+	UpgradeFailed: {
+		"The packet was passed to a new process that then failed, and may or may not have been sent.",
+		"Read why in the output of `weir upgrade` or the log. The old process has taken everything back.",
+	},
 	ListenerClosed: {
 		"Its listener or tunnel was removed while the packet was between workers.",
 		"Nothing: this happens only at the moment of a reload.",

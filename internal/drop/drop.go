@@ -1,6 +1,8 @@
 // Package drop names every reason for which weir discards a packet.
 package drop
 
+import "slices"
+
 // Reason says why a packet was discarded. Its name is part of weir's
 // interface; its number is not.
 type Reason uint8
@@ -18,6 +20,7 @@ const (
 	Unreachable
 	SendFailed
 	ListenerClosed
+	UpgradeFailed
 
 	FlowTableFull
 	PortsExhausted
@@ -61,6 +64,7 @@ var names = [count]string{
 	TooBig:             "too_big",
 	Unreachable:        "unreachable",
 	SendFailed:         "send_failed",
+	UpgradeFailed:      "upgrade_failed",
 	ListenerClosed:     "listener_closed",
 	FlowTableFull:      "flow_table_full",
 	PortsExhausted:     "ports_exhausted",
@@ -92,6 +96,12 @@ var names = [count]string{
 }
 
 func (r Reason) String() string { return names[r] }
+
+// Named returns the reason of that name.
+func Named(name string) (Reason, bool) {
+	i := slices.Index(names[:], name)
+	return Reason(max(i, 0)), i >= 0
+}
 
 // Counts holds the number of packets dropped for each Reason.
 type Counts [count]uint64

@@ -150,7 +150,7 @@ func (r *Relay) fits(f *flow) bool {
 // listenerOf returns nil if the flow's service has lost its listener or backend.
 func (r *Relay) listenerOf(f *flow) *Listener {
 	l := r.Listeners[f.listener]
-	if l == nil || !l.Watched() || l.Service != r.table.Backends[f.slot].Service {
+	if l == nil || l.Service != r.table.Backends[f.slot].Service {
 		return nil
 	}
 	return l

@@ -17,16 +17,17 @@ type Budget struct {
 	maxPorts int
 	ports    atomic.Int64 // in use; written under mu
 	mu       sync.Mutex
-	free     []uint16 // a ring: the port that has rested longest goes first
-	head     int
+	order    []uint16 // ports are taken in turn, so a freed one waits for the next round
+	next     int
+	held     [1 << 16]bool
 }
 
 // NewBudget allows maxFlows flows, and maxPorts ports of the range at a time.
 func NewBudget(maxFlows int, ports spec.PortRange, maxPorts int) *Budget {
-	b := &Budget{maxFlows: int64(maxFlows), maxPorts: min(maxPorts, ports.Len()), free: make([]uint16, ports.Len())}
+	b := &Budget{maxFlows: int64(maxFlows), maxPorts: min(maxPorts, ports.Len()), order: make([]uint16, ports.Len())}
 	// In random order, so that nobody can forge replies by counting.
 	for i, p := range rand.Perm(ports.Len()) { //nolint:gosec // the runtime seeds ChaCha8 from the system
-		b.free[i] = ports.First + uint16(p)
+		b.order[i] = ports.First + uint16(p)
 	}
 	return b
 }
@@ -52,18 +53,26 @@ func (b *Budget) short() bool { return b.portsShort() || b.flows.Load() >= b.max
 func (b *Budget) takePort() (port uint16, ok bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.portsLeft() == 0 {
+	if b.portsLeft() <= 0 {
 		return 0, false
 	}
-	port, b.head = b.free[b.head], (b.head+1)%len(b.free)
-	b.ports.Add(1)
-	return port, true
+	for { // fewer are held than there are
+		if port, b.next = b.order[b.next], (b.next+1)%len(b.order); !b.held[port] {
+			b.held[port] = true
+			b.ports.Add(1)
+			return port, true
+		}
+	}
 }
 
-func (b *Budget) givePort(port uint16) {
+// claimPort accounts for the port of an inherited socket.
+func (b *Budget) claimPort(port uint16) { b.setPort(port, true, 1) }
+
+func (b *Budget) givePort(port uint16) { b.setPort(port, false, -1) }
+
+func (b *Budget) setPort(port uint16, held bool, change int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	waiting := len(b.free) - int(b.ports.Load())
-	b.free[(b.head+waiting)%len(b.free)] = port
-	b.ports.Add(-1)
+	b.held[port] = held
+	b.ports.Add(change)
 }

@@ -31,8 +31,6 @@ const (
 	// must prove their address with a cookie.
 	loadThreshold = handshakeQueue / 8
 	loadMemory    = time.Second
-	// maxStagedBytes bounds, for the node, the packets that wait for keys.
-	maxStagedBytes = 32 << 20
 )
 
 // Gateway is what all tunnels and workers of a node share.
@@ -46,7 +44,8 @@ type Gateway struct {
 	received, own chan *handshake
 	inFlight      atomic.Int32 // handshakes between a worker and their peer's owner
 	loadedUntil   atomic.Int64
-	stagedBytes   atomic.Int64
+	upgrading
+	stagedBytes atomic.Int64
 
 	// The controller's.
 	peersIn    []int // by bucket
@@ -71,11 +70,8 @@ func (g *Gateway) PeersIn(bucket int) int { return g.peersIn[bucket] }
 
 func random(b []byte) { _, _ = rand.Read(b) } // never fails
 
-func (g *Gateway) session(index uint32) *session {
-	if s := g.sessions[index%spec.IndexSlots].Load(); s != nil && s.index == index {
-		return s
-	}
-	return nil
+func (g *Gateway) slot(index uint32) *atomic.Pointer[session] {
+	return &g.sessions[index%spec.IndexSlots]
 }
 
 // newSession draws an index for p. It returns nil if the table is nearly full,
@@ -85,7 +81,7 @@ func (g *Gateway) newSession(p *Peer) *session {
 	for range 1024 {
 		var b [4]byte
 		random(b[:])
-		if s.index = binary.LittleEndian.Uint32(b[:]); s.index != 0 && g.list(s) {
+		if s.index = binary.LittleEndian.Uint32(b[:]); s.index != 0 && g.mayDraw(s.index) && g.list(s) {
 			return s
 		}
 	}
@@ -93,7 +89,7 @@ func (g *Gateway) newSession(p *Peer) *session {
 }
 
 func (g *Gateway) list(s *session) bool {
-	if !g.sessions[s.index%spec.IndexSlots].CompareAndSwap(nil, s) {
+	if !g.slot(s.index).CompareAndSwap(nil, s) {
 		return false
 	}
 	if g.steering != nil {
@@ -110,7 +106,7 @@ func (g *Gateway) retire(s *session) {
 	if g.steering != nil {
 		g.steering.ClearIndex(s.index) // before another session can take the slot
 	}
-	g.sessions[s.index%spec.IndexSlots].Store(nil)
+	g.slot(s.index).Store(nil)
 	if s.pending != nil {
 		s.pending.Wipe()
 	}

@@ -16,7 +16,7 @@ const handshakeTOS = 0x88
 func (w *Worker) admit(d *Device, msg []byte, from *arrival) *handshake {
 	g, now, id := w.gateway, *w.Now, d.identity.Load()
 	if id == nil || !id.CheckMAC1(msg) {
-		w.drop(nil, drop.BadMAC1, 1)
+		w.refuse(from, msg, drop.BadMAC1)
 		return nil
 	}
 	if len(g.received) >= loadThreshold {
@@ -29,11 +29,11 @@ func (w *Worker) admit(d *Device, msg []byte, from *arrival) *handshake {
 		random(nonce[:])
 		g.issuer.Reply(&reply, now, id, msg, &from.remote, &nonce)
 		w.sendMessage(d, &engine.Path{Remote: from.remote, Local: from.local}, reply[:])
-		w.drop(nil, drop.CookieRequired, 1)
+		w.refuse(from, msg, drop.CookieRequired)
 		return nil
 	}
 	if loaded && !g.limiter.Allow(now, &from.remote.IP) {
-		w.drop(nil, drop.HandshakeRate, 1)
+		w.refuse(from, msg, drop.HandshakeRate)
 		return nil
 	}
 	return &handshake{device: d, identity: id, from: *from, charged: loaded}
@@ -57,14 +57,23 @@ func (w *Worker) receiveResponse(s *session, msg []byte, from *arrival) {
 
 func (w *Worker) submitReceived(h *handshake) {
 	if w.submit(h) {
-		w.Counts.Absorbed++
+		w.Counts.Staged++
 		return
 	}
 	if h.charged {
 		w.gateway.limiter.Refund(&h.from.remote.IP)
 	}
 	h.pending.Wipe()
-	w.drop(h.peer, drop.HandshakeQueueFull, 1)
+	w.dropHandshake(h, drop.HandshakeQueueFull)
+}
+
+// dropHandshake drops a message that passed admit.
+func (w *Worker) dropHandshake(h *handshake, why drop.Reason) {
+	if h.peer == nil {
+		w.refuse(&h.from, h.initiation[:], why)
+	} else {
+		w.drop(h.peer, why, 1)
+	}
 }
 
 func (w *Worker) receiveCookie(p *Peer, msg []byte) {
@@ -91,6 +100,7 @@ func (w *Worker) sendInitiation(p *Peer) {
 	}
 	id := p.device.identity.Load()
 	if id == nil || !p.hasEndpoint() {
+		w.dropStaged(p, drop.NoEndpoint) // no timer would ever come for them
 		return
 	}
 	pause := rekeyTimeout
@@ -117,6 +127,8 @@ func (w *Worker) TakeHandshakes() {
 			w.conclude(h)
 		} else if owner := w.Host.InboxOf(h.peer.bucket); owner != w.Inbox {
 			owner.post(h)
+		} else if w.Successor != nil && w.Successor.Has(h.peer.bucket) {
+			w.forwardHandshake(h)
 		} else {
 			w.waiting = append(w.waiting, h)
 		}
@@ -142,9 +154,12 @@ func (w *Worker) conclude(h *handshake) {
 	if h.failed != drop.None && h.step != stepFinish {
 		w.gateway.retire(h.session)
 	}
-	if h.failed != drop.None && h.step != stepInitiate {
-		w.Counts.Absorbed--
-		w.drop(p, h.failed, 1)
+	if h.step != stepInitiate {
+		if w.Counts.Staged--; h.failed == drop.None {
+			w.Counts.Absorbed++
+		} else {
+			w.dropHandshake(h, h.failed)
+		}
 	}
 	h.keys, h.pending = noise.Keys{}, noise.Pending{}
 	w.gateway.inFlight.Add(-1)
@@ -154,6 +169,8 @@ func (w *Worker) initiated(h *handshake) {
 	p, pending := h.peer, h.pending
 	w.retire(&p.opening)
 	p.opening, h.session.pending = h.session, &pending
+	// The pause counts from now, however long the pool took.
+	p.quietUntil = *w.Now + rekeyTimeout
 	w.sendHandshake(p, h.initiation[:])
 }
 
@@ -161,6 +178,7 @@ func (w *Worker) responded(h *handshake) {
 	p := h.peer
 	p.answered = h.timestamp
 	w.heard(p, &h.from, noise.InitiationSize)
+	w.traceHandshake(p, h.initiation[:], false)
 	w.install(h, h.initiation.Sender())
 	w.retire(&p.next)
 	w.retire(&p.previous)
@@ -173,6 +191,7 @@ func (w *Worker) finished(h *handshake) {
 	s.pending.Wipe()
 	p.opening, s.pending, s.initiator = nil, nil, true
 	w.heard(p, &h.from, noise.ResponseSize)
+	w.traceHandshake(p, h.response[:], false)
 	w.install(h, h.response.Sender())
 	if p.next != nil { // the peer may be about to use it
 		w.retire(&p.current)
@@ -204,6 +223,7 @@ func (w *Worker) establish(p *Peer, s *session) bool {
 
 func (w *Worker) sendHandshake(p *Peer, msg []byte) {
 	p.cookie.Stamp(*w.Now, msg)
+	w.traceHandshake(p, msg, true)
 	w.sent(p, false)
 	p.tx.Count(1, len(msg))
 	w.sendMessage(p.device, &engine.Path{Remote: p.endpoint, Local: p.local, TOS: handshakeTOS}, msg)

@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"sync"
+	"time"
 
 	"weir/datapath/internal/clock"
 	"weir/datapath/internal/noise"
@@ -24,6 +25,7 @@ type handshake struct {
 	identity *noise.Identity
 	inbox    *Inbox
 	now      clock.Instant
+	queued   time.Time
 	from     arrival
 	charged  bool // to its source's allowance
 
@@ -64,7 +66,7 @@ func (in *Inbox) take(into []*handshake) []*handshake {
 // submit queues h for the pool, unless too much is queued.
 func (w *Worker) submit(h *handshake) bool {
 	g := w.gateway
-	h.inbox, h.now = w.Inbox, *w.Now
+	h.inbox, h.now, h.queued = w.Inbox, *w.Now, g.wall()
 	queue, limit := g.received, int32(2*handshakeQueue)
 	if h.step == stepInitiate {
 		queue, limit = g.own, 3*handshakeQueue
@@ -94,13 +96,22 @@ func (g *Gateway) Serve(stop <-chan struct{}) {
 	}
 }
 
+// maxWait is how long a message may queue. Soon after it the sender tries again
+// and ignores the answer, so a pool that fell behind would never get anyone in.
+const maxWait = rekeyTimeout - time.Second
+
 func (g *Gateway) work(h *handshake) {
-	switch h.step {
-	case stepInitiate:
+	g.paused.RLock()
+	defer g.paused.RUnlock()
+	late := h.step != stepInitiate && g.wall().Sub(h.queued) > maxWait
+	switch {
+	case late:
+		h.failed = drop.HandshakeQueueFull
+	case h.step == stepInitiate:
 		h.failed = g.initiate(h)
-	case stepRespond:
+	case h.step == stepRespond:
 		h.failed = g.respond(h)
-	case stepFinish:
+	default:
 		psk := h.peer.presharedKey()
 		var ok bool
 		if h.keys, ok = h.pending.Finish(h.identity, &h.response, &psk); !ok {
@@ -109,7 +120,7 @@ func (g *Gateway) work(h *handshake) {
 		h.pending.Wipe()
 	}
 	// Only failures use up an allowance, so any number of peers can share an address.
-	if h.charged && h.failed == drop.None {
+	if h.charged && (h.failed == drop.None || late) {
 		g.limiter.Refund(&h.from.remote.IP)
 	}
 	h.inbox.post(h)

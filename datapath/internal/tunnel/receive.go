@@ -16,10 +16,14 @@ type arrival struct {
 	tos    uint8
 }
 
-// incoming is a data message in the batch.
+// incoming is a message in the batch that names a receiver index.
 type incoming struct {
-	session *session
-	msg     []byte
+	device   *Device
+	session  *session
+	msg      []byte
+	listener uint32
+	index    uint32
+	kind     noise.Type
 	arrival
 }
 
@@ -29,9 +33,16 @@ func (w *Worker) FromPeer(d *Device, listener uint32, p *engine.Packet) {
 	from := arrival{p.Remote, p.Local, p.TOS}
 	for rest := p.Data; ; {
 		msg := rest[:min(p.Segment, len(rest))]
-		if bucket, ours := w.receive(d, msg, &from); !ours {
-			w.segment = engine.Packet{Data: msg, Segment: len(msg), Remote: from.remote, Local: from.local, TOS: from.tos}
-			w.Host.Pass(bucket, engine.Listener, listener, &w.segment)
+		switch kind, index := noise.Classify(msg); {
+		case kind == noise.TypeInvalid || from.remote.Port == 0:
+			w.refuse(&from, msg, drop.Malformed)
+		case kind == noise.TypeInitiation:
+			w.receiveInitiation(d, msg, &from)
+		default:
+			w.incoming = append(w.incoming, incoming{device: d, msg: msg, listener: listener, index: index, kind: kind, arrival: from})
+			if len(w.incoming) == batchSize {
+				w.open()
+			}
 		}
 		if rest = rest[len(msg):]; len(rest) == 0 {
 			return
@@ -39,66 +50,94 @@ func (w *Worker) FromPeer(d *Device, listener uint32, p *engine.Packet) {
 	}
 }
 
-// receive handles a message, or names the bucket whose owner has to.
-func (w *Worker) receive(d *Device, msg []byte, from *arrival) (bucket uint16, ours bool) {
-	kind, index := noise.Classify(msg)
-	if kind == noise.TypeInvalid || from.remote.Port == 0 {
-		w.drop(nil, drop.Malformed, 1)
-		return 0, true
+// findSessions leaves in the batch the data messages that are ours to open.
+//
+// With many peers the slot, the session and the peer are each a cache miss.
+// Every level has a short loop to itself, so that a batch's misses overlap.
+func (w *Worker) findSessions() {
+	batch := w.incoming
+	for i := range batch {
+		batch[i].session = w.gateway.slot(batch[i].index).Load()
 	}
-	if kind == noise.TypeInitiation {
-		w.receiveInitiation(d, msg, from)
-		return 0, true
+	for i := range batch {
+		if in := &batch[i]; in.session != nil && (in.session.index != in.index || in.session.device != in.device) {
+			in.session = nil
+		}
 	}
-	s := w.gateway.session(index)
-	if s == nil || s.device != d {
-		w.drop(nil, drop.UnknownIndex, 1)
-		return 0, true
+	kept := 0
+	for i := range batch {
+		if w.triage(&batch[i]) {
+			if kept != i {
+				batch[kept] = batch[i]
+			}
+			kept++
+		}
+	}
+	w.incoming = batch[:kept]
+	for i := range w.incoming {
+		s := w.incoming[i].session
+		p := s.peer
+		w.warmth += s.sent + uint64(s.keys.Receive[0]) + uint64(p.endpoint.IP[0]) + p.tx.Packets + uint64(p.keepaliveAt) + uint64(p.keepalive)
+	}
+}
+
+// triage reports whether in is data to open here, and deals with it otherwise.
+func (w *Worker) triage(in *incoming) bool {
+	s := in.session
+	if s == nil && w.Successor != nil { // the index may be of its drawing
+		w.forward(in.listener, in.msg, &in.arrival)
+		return false
+	}
+	if s == nil {
+		w.refuse(&in.arrival, in.msg, drop.UnknownIndex)
+		return false
 	}
 	b := w.Host.Bucket(s.bucket)
 	if b == nil {
-		return s.bucket, false
+		w.segment = engine.Packet{Data: in.msg, Segment: len(in.msg), Remote: in.remote, Local: in.local, TOS: in.tos}
+		w.Host.Pass(s.bucket, engine.Listener, in.listener, &w.segment)
+		return false
 	}
 	b.Load++
 	switch {
-	case kind == noise.TypeResponse:
-		w.receiveResponse(s, msg, from)
-	case kind == noise.TypeCookieReply:
-		w.receiveCookie(s.peer, msg)
+	case in.kind == noise.TypeResponse:
+		w.receiveResponse(s, in.msg, &in.arrival)
+	case in.kind == noise.TypeCookieReply:
+		w.receiveCookie(s.peer, in.msg)
 	case !s.keyed:
 		w.drop(s.peer, drop.UnknownIndex, 1)
 	case *w.Now-s.born >= rejectAfter:
 		w.drop(s.peer, drop.KeyExpired, 1)
 	default:
-		w.opens = append(w.opens, aead.Job{Key: &s.keys.Receive, Counter: noise.DataCounter(msg), Data: msg[noise.DataHeaderSize:]})
-		w.incoming = append(w.incoming, incoming{s, msg, *from})
-		if len(w.opens) == batchSize {
-			w.open()
-		}
+		w.opens = append(w.opens, aead.Job{Key: &s.keys.Receive, Counter: noise.DataCounter(in.msg), Data: in.msg[noise.DataHeaderSize:]})
+		return true
 	}
-	return 0, true
+	return false
 }
 
 // open decrypts the batch and writes it to the TUNs.
 func (w *Worker) open() {
-	if len(w.opens) == 0 {
+	if w.findSessions(); len(w.opens) == 0 {
 		return
 	}
 	w.cipher.Open(w.opens)
-	d := w.incoming[0].session.device
+	d := w.incoming[0].device
 	w.coalescer.UDP = d.USO
 	for i := range w.incoming {
 		in := &w.incoming[i]
 		packet, why := w.accept(in, &w.opens[i])
+		if w.Journal.Tracing() {
+			w.traceOpened(in, &w.opens[i], why)
+		}
 		switch {
 		case why != drop.None:
-			w.drop(in.session.peer, why, 1)
+			w.count(in.session.peer, why, 1)
 		case packet == nil:
 			w.Counts.Absorbed++
 		default:
-			if in.session.device != d {
+			if in.device != d {
 				w.write(d)
-				d = in.session.device
+				d = in.device
 				w.coalescer.UDP = d.USO
 			}
 			w.coalescer.Add(in.msg[:vnet.Headroom+len(packet)])

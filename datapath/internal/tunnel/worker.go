@@ -4,6 +4,7 @@ import (
 	"weir/datapath/internal/aead"
 	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
+	"weir/datapath/internal/journal"
 	"weir/datapath/internal/vnet"
 	"weir/internal/drop"
 	"weir/internal/spec"
@@ -36,6 +37,8 @@ type Config struct {
 	Inbox *Inbox
 	Now   *clock.Instant
 	Drops *drop.Counts
+
+	Journal *journal.Journal // may be nil
 }
 
 // Port is a worker's sockets of one Device.
@@ -53,15 +56,17 @@ const batchSize = 128
 // them through the cipher in batches.
 type Worker struct {
 	Config
-	Ports  [spec.MaxTunnels + 1]Port // by Device.ID
-	Counts stats.TunnelCounts
+	Ports     [spec.MaxTunnels + 1]Port // by Device.ID
+	Counts    stats.TunnelCounts
+	Successor Successor // nil except during an upgrade
 
 	gateway *Gateway
 	cipher  aead.Batch
 	waiting []*handshake
 
 	opens     []aead.Job
-	incoming  []incoming // matches opens
+	incoming  []incoming // matches opens, once the sessions are found
+	warmth    uint64     // a sum that keeps loads which only fill the cache
 	coalescer vnet.Coalescer
 	parts     [][]byte
 	segment   engine.Packet
