@@ -35,7 +35,7 @@ func (n *Node) Stats() stats.Node {
 		w.relay.CountSocketDrops(&b.flows)
 		w.relay.Collect(&b.flows)
 	})
-	s := stats.Node{Engine: n.engine, Fallbacks: slices.Clone(n.fallbacks), Moves: n.moves}
+	s := stats.Node{Engine: n.engine, Moves: n.moves}
 	s.Ports, s.MaxPorts = n.budget.Ports()
 	backends := make([]relay.BackendCounts, len(n.table.Backends))
 	limitedPaths := false
@@ -47,11 +47,15 @@ func (n *Node) Stats() stats.Node {
 				backends[slot].Up.Add(c.Up)
 				backends[slot].Down.Add(c.Down)
 			}
+			if f, ok := w.out.PinFallback(); ok {
+				n.fallBack(f)
+			}
 			if f, ok := w.out.Fallback(); ok && !limitedPaths {
 				s.Fallbacks, limitedPaths = append(s.Fallbacks, f), true
 			}
 		})
 	}
+	s.Fallbacks = slices.Concat(n.fallbacks, s.Fallbacks)
 	for i := range s.Workers {
 		s.Drops.Add(&s.Workers[i].Drops)
 		s.Flows += s.Workers[i].Flows
@@ -79,7 +83,7 @@ func (w *worker) snapshot() stats.Worker {
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &busy) // this clock always exists
 	s := stats.Worker{
 		CPU: w.node.config.Workers.CPUs[w.id], In: w.in, Out: w.out.Sent, Handoffs: w.passed,
-		Busy: time.Duration(busy.Nano()), Drops: w.drops, Latency: w.latency,
+		Busy: time.Duration(busy.Nano()), Drops: w.drops, ZeroCopy: w.out.ZeroCopy, Latency: w.latency,
 	}
 	if w.tunnels != nil {
 		s.Tunnels = w.tunnels.Counts
