@@ -6,7 +6,7 @@ LINT_VERSION := v2.15.0
 LINT         := build/bin/golangci-lint
 
 # Debian packages. Building weir and running the demo need none.
-TEST_PACKAGES     := bind9-dnsutils bpftool coturn dnsdist dnsmasq-base ethtool iperf3 iproute2 iputils-ping wireguard-tools
+TEST_PACKAGES     := bind9-dnsutils bird2 bpftool coturn dnsdist dnsmasq-base ethtool iperf3 iproute2 iputils-ping wireguard-tools
 GENERATE_PACKAGES := clang-14 libbpf-dev linux-libc-dev llvm-14
 BENCH_PACKAGES    := iperf3 libnginx-mod-stream nginx-light
 

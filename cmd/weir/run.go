@@ -157,12 +157,16 @@ func demoCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "demo",
 		Usage: "show weir at work in throwaway network namespaces",
+		Flags: []cli.Flag{boolFlag("pop", "show three nodes behind a router instead; needs BIRD 2")},
 		Action: func(c *cli.Context) error {
 			ctx, stop := untilSignalled(c.Context)
 			defer stop()
 			self, err := os.Executable()
 			if err != nil {
 				return fmt.Errorf("find the weir binary: %w", err)
+			}
+			if c.Bool("pop") {
+				return lab.POP(ctx, self, c.App.Writer)
 			}
 			return lab.Demo(ctx, self, c.App.Writer)
 		},

@@ -1,4 +1,5 @@
-// Package lab is weir's demo. It needs no program but weir itself.
+// Package lab is weir's demo. It needs no program but weir itself, and for
+// the POP a router.
 package lab
 
 import (
@@ -24,12 +25,17 @@ const insideEnv = "WEIR_DEMO_INSIDE"
 // self is the weir binary. Demo runs "self demo" in namespaces that hold all
 // of the demo's devices, files and pins, and that end with it, however it ends.
 func Demo(ctx context.Context, self string, out io.Writer) error {
+	return isolate(ctx, out, perform, self, "demo")
+}
+
+// isolate runs a command in new namespaces, where it comes back here and performs.
+func isolate(ctx context.Context, out io.Writer, perform func(context.Context, io.Writer) error, self string, args ...string) error {
 	if os.Getenv(insideEnv) != "" {
 		return perform(ctx, out)
 	}
 	var stderr strings.Builder
 	inside, err := netlab.StartIsolated(func() *exec.Cmd {
-		cmd := exec.Command(self, "demo")
+		cmd := exec.Command(self, args...)
 		cmd.Env = append(withoutSettings(os.Environ()), insideEnv+"=1", "QUIC_GO_DISABLE_RECEIVE_BUFFER_WARNING=true")
 		cmd.Stdout, cmd.Stderr = out, &stderr
 		return cmd

@@ -48,6 +48,7 @@ func (d *daemon) Status() (api.Status, error) {
 		s.Handoffs += w.Handoffs
 	}
 	s.In, s.Out = api.Traffic(in), api.Traffic(out)
+	s.Anycast = d.anycastStatus()
 	if d.kernel != nil {
 		s.BPF = describeBPF(&kernel)
 	}
