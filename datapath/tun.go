@@ -3,25 +3,40 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// tunQueueLength is how many reads may wait in each queue of a TUN.
-const tunQueueLength = 2048
+const (
+	// tunQueueLength is how many reads may wait in each queue of a TUN.
+	tunQueueLength = 2048
+	maxTUNQueues   = 256
+)
 
 // tun is a TUN device with a queue for each worker. It lasts until they close.
 type tun struct {
 	queues []int
+	// An unsteered TUN sends a flow to the queue that it was last written to,
+	// which would reorder it when its peer moves. Writes to this detached queue
+	// teach it nothing. It is -1 where workers write to their own.
+	writer int
 	index  int
 	uso    error // why it takes no trains of UDP; nil if it does
 }
 
-func openTUN(name string, queues int) (*tun, error) {
-	t := &tun{}
-	if err := t.create(name, queues); err != nil {
+func openTUN(name string, queues int, steered bool) (*tun, error) {
+	t := &tun{writer: -1}
+	var err error
+	if steered || queues == 1 || queues == maxTUNQueues {
+		err = t.create(name, queues)
+	} else if err = t.create(name, queues+1); err == nil {
+		t.queues, t.writer = t.queues[:queues], t.queues[queues]
+		err = detachQueue(t.writer)
+	}
+	if err != nil {
 		t.close()
 		return nil, fmt.Errorf("create interface %s: %w", name, err)
 	}
@@ -77,6 +92,20 @@ func attachQueue(fd int, name string, first bool) error {
 	}
 }
 
+func detachQueue(fd int) error {
+	request, _ := unix.NewIfreq("") // only a long name fails
+	request.SetUint16(unix.IFF_DETACH_QUEUE)
+	return unix.IoctlIfreq(fd, unix.TUNSETQUEUE, request)
+}
+
+// files lists the queues, and then the writer if there is one.
+func (t *tun) files() []int {
+	if t.writer < 0 {
+		return t.queues
+	}
+	return append(slices.Clone(t.queues), t.writer)
+}
+
 // drops is the number of packets that found their queue full.
 func (t *tun) drops() uint64 {
 	link, err := netlink.LinkByIndex(t.index)
@@ -87,7 +116,7 @@ func (t *tun) drops() uint64 {
 }
 
 func (t *tun) close() {
-	for _, fd := range t.queues {
+	for _, fd := range t.files() {
 		_ = unix.Close(fd)
 	}
 }

@@ -37,6 +37,9 @@ func (w *worker) watchTunnel(t *tunnelDevice) {
 	w.read(&q.Socket)
 	w.tuns[t.ID] = q
 	w.tunnels.Ports[t.ID] = tunnel.Port{Device: t.Device, TUN: &q.Socket}
+	if t.tun.writer >= 0 {
+		w.tunnels.Ports[t.ID].TUN = &engine.Socket{FD: t.tun.writer, ID: q.ID, Kind: engine.TUN}
+	}
 	w.watchPort(t)
 }
 

@@ -125,7 +125,7 @@ func (n *Node) openTunnel(t *tunnelDevice, c *spec.TunnelChange) (err error) {
 	if err := t.Check(c); err != nil {
 		return err
 	}
-	if t.tun, err = openTUN(t.name, len(n.workers)); err != nil {
+	if t.tun, err = openTUN(t.name, len(n.workers), n.config.Steering != nil); err != nil {
 		return err
 	}
 	if err := n.useTUN(t); err != nil {

@@ -56,6 +56,14 @@ type tunnelState struct {
 	AnyPort    bool     `json:"any_port"`
 	Mark       uint32   `json:"mark"`
 	NoUSO      string   `json:"no_uso"` // why
+	Writer     bool     `json:"writer"` // one more descriptor follows its queues
+}
+
+func (s *tunnelState) files(workers int) int {
+	if s.Writer {
+		return workers + 1
+	}
+	return workers
 }
 
 // counterState is the body of "switch".

@@ -91,7 +91,7 @@ func (g *giving) introduce() error {
 		}
 	}
 	for _, t := range g.devices() {
-		state.Tunnels, files = append(state.Tunnels, t.state()), append(files, t.tun.queues...)
+		state.Tunnels, files = append(state.Tunnels, t.state()), append(files, t.tun.files()...)
 	}
 	if g.gateway != nil {
 		state.Indexes = g.gateway.ShareSlots()
@@ -115,7 +115,7 @@ func (g *giving) introduce() error {
 }
 
 func (t *tunnelDevice) state() tunnelState {
-	s := tunnelState{ID: t.ID, Name: t.name, Index: t.tun.index, MTU: t.MTU.Load(), Port: t.port, AnyPort: t.anyPort, Mark: t.mark}
+	s := tunnelState{ID: t.ID, Name: t.name, Index: t.tun.index, MTU: t.MTU.Load(), Port: t.port, AnyPort: t.anyPort, Mark: t.mark, Writer: t.tun.writer >= 0}
 	s.PrivateKey, _ = t.Keys()
 	if t.tun.uso != nil {
 		s.NoUSO = t.tun.uso.Error()

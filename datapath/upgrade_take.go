@@ -30,14 +30,18 @@ func (n *Node) inherit() error {
 	if state.Workers != workers || len(state.Owners) != len(n.owners) {
 		return fmt.Errorf("the running node has %d workers and %d buckets, not %d and %d", state.Workers, len(state.Owners), workers, len(n.owners))
 	}
-	if len(files) != workers*(1+len(state.Listeners)+len(state.Tunnels)) || int(slices.Max(state.Owners)) >= workers {
+	want := workers * (1 + len(state.Listeners))
+	for i := range state.Tunnels {
+		want += state.Tunnels[i].files(workers)
+	}
+	if len(files) != want || int(slices.Max(state.Owners)) >= workers {
 		return handover.ErrDamaged
 	}
-	next := func() (some []int) {
-		some, files = files[:workers:workers], files[workers:]
+	next := func(count int) (some []int) {
+		some, files = files[:count:count], files[count:]
 		return some
 	}
-	n.taking = &taking{streams: next()}
+	n.taking = &taking{streams: next(workers)}
 	n.owners, n.table = state.Owners, relay.InheritTable(state.Slots)
 	n.all(func(w *worker) {
 		w.standby = true
@@ -49,7 +53,7 @@ func (n *Node) inherit() error {
 		return err
 	}
 	for _, s := range state.Listeners {
-		if err := n.inheritListener(s, next()); err != nil {
+		if err := n.inheritListener(s, next(workers)); err != nil {
 			return err
 		}
 	}
@@ -58,8 +62,9 @@ func (n *Node) inherit() error {
 		n.gateway.InheritSlots(state.Indexes)
 	}
 	for i := range state.Tunnels {
-		if err := n.inheritTunnel(&state.Tunnels[i], next()); err != nil {
-			return fmt.Errorf("tunnel %s: %w", state.Tunnels[i].Name, err)
+		s := &state.Tunnels[i]
+		if err := n.inheritTunnel(s, next(s.files(workers))); err != nil {
+			return fmt.Errorf("tunnel %s: %w", s.Name, err)
 		}
 	}
 	return nil
@@ -88,15 +93,18 @@ func (n *Node) inheritListener(s listenerState, sockets []int) error {
 	return n.steer(l)
 }
 
-func (n *Node) inheritTunnel(s *tunnelState, queues []int) error {
+func (n *Node) inheritTunnel(s *tunnelState, files []int) error {
 	if s.ID < 1 || s.ID > spec.MaxTunnels {
 		return handover.ErrDamaged
 	}
 	t := &tunnelDevice{
-		Device: n.gateway.NewDevice(s.ID), name: s.Name, tun: &tun{queues: queues, index: s.Index},
+		Device: n.gateway.NewDevice(s.ID), name: s.Name, tun: &tun{queues: files[:len(n.workers)], writer: -1, index: s.Index},
 		port: s.Port, anyPort: s.AnyPort, mark: s.Mark,
 	}
 	t.MTU.Store(s.MTU)
+	if s.Writer {
+		t.tun.writer = files[len(n.workers)]
+	}
 	if s.NoUSO != "" {
 		t.tun.uso = errors.New(s.NoUSO)
 	}
