@@ -256,6 +256,7 @@ func (w *Worker) Apply(e *Edit) {
 		p.removed = true
 		w.dropStaged(p, drop.NoPeer)
 		w.stopTimers(p)
+		p.forgetSecrets()
 		return
 	}
 	moved := e.endpoint.Port != 0 && e.endpoint != p.endpoint

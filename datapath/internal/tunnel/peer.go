@@ -106,6 +106,14 @@ func (p *Peer) presharedKey() spec.Key {
 	return p.psk
 }
 
+// forgetSecrets must follow removed, or a handshake could succeed without the
+// preshared key.
+func (p *Peer) forgetSecrets() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.psk, p.secret, p.secretFor = spec.Key{}, noise.Secret{}, nil
+}
+
 // staticSecret is computed at the first handshake, so that loading is quick.
 func (p *Peer) staticSecret(id *noise.Identity) (noise.Secret, bool) {
 	p.mu.Lock()
@@ -139,6 +147,15 @@ func (p *Peer) acceptInitiation(now clock.Instant, ts noise.Timestamp) drop.Reas
 
 // drop counts packets for the worker and, unless it is nil, for p.
 func (w *Worker) drop(p *Peer, why drop.Reason, packets int) {
+	w.count(p, why, packets)
+	if p != nil && w.Journal.Tracing() {
+		down := why == drop.NoEndpoint || why == drop.NoPeer || why == drop.SendFull || why == drop.PeerQueueFull || why == drop.HandshakeTimeout
+		w.trace(p, &stats.Event{Action: stats.Dropped, Drop: why, Down: down, Packets: packets})
+	}
+}
+
+// count is drop for a caller that traces the packet itself.
+func (w *Worker) count(p *Peer, why drop.Reason, packets int) {
 	w.Drops[why] += uint64(packets)
 	if p == nil {
 		return

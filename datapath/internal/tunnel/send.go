@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"slices"
 	"time"
 
 	"weir/datapath/internal/aead"
@@ -9,11 +8,10 @@ import (
 	"weir/datapath/internal/noise"
 	"weir/datapath/internal/vnet"
 	"weir/internal/drop"
+	"weir/internal/stats"
 )
 
 const (
-	// maxStaged is how many reads from the TUN may wait for one peer's keys.
-	maxStaged = 128
 	// trainBytes is what one send takes without being cut up in software.
 	trainBytes = 65400
 	// Each worker answers at most icmpBurst packets at once, then one each icmpGap.
@@ -29,12 +27,6 @@ type outgoing struct {
 	segment int
 }
 
-// stagedRead is a copy of a read from the TUN.
-type stagedRead struct {
-	data    []byte
-	packets int
-}
-
 // FromTUN takes a read from d's TUN, and returns how many packets it stands for.
 func (w *Worker) FromTUN(d *Device, read *engine.Packet) (packets int) {
 	split := &w.splitter
@@ -46,7 +38,7 @@ func (w *Worker) FromTUN(d *Device, read *engine.Packet) (packets int) {
 	destination := vnet.Destination(split.Packet())
 	p := d.routes.Load().lookup(&destination)
 	if p == nil {
-		w.drop(nil, drop.NoPeer, packets)
+		w.refuseUnrouted(&destination, split)
 		w.unreachable(d, split.Packet())
 		return packets
 	}
@@ -63,6 +55,9 @@ func (w *Worker) FromTUN(d *Device, read *engine.Packet) (packets int) {
 		w.drop(p, drop.NoEndpoint, packets)
 		w.unreachable(d, split.Packet())
 	default:
+		if w.Journal.Tracing() {
+			w.traceRead(p, stats.Staged, split)
+		}
 		w.stage(p, read.Data, packets)
 		w.initiate(p)
 	}
@@ -81,6 +76,9 @@ func messageSize(packet, mtu int) int {
 
 // sendData lays the segments of one read side by side, as trains.
 func (w *Worker) sendData(p *Peer, split *vnet.Splitter) {
+	if w.Journal.Tracing() {
+		w.traceRead(p, stats.Encrypted, split)
+	}
 	mtu, count := int(p.device.MTU.Load()), split.Count()
 	size := messageSize(split.Size(0), mtu)
 	tos := vnet.ECN(split.Packet())
@@ -115,6 +113,9 @@ func (w *Worker) sendKeepalive(p *Peer) {
 		w.Counts.Originated++
 		w.number(p.current, msg)
 		w.queue(p, msg, len(msg), 1, 0)
+		if w.Journal.Tracing() {
+			w.trace(p, &stats.Event{Action: stats.Keepalive, Down: true, Packets: 1, Bytes: len(msg)})
+		}
 	}
 	w.sent(p, false)
 	w.keepFresh(p)
@@ -188,46 +189,4 @@ func (w *Worker) unreachable(d *Device, packet []byte) {
 		w.parts = append(w.parts[:0], buf[:vnet.HeaderSize+n])
 		w.Wire.Write(w.Ports[d.ID].TUN, w.parts, 1)
 	}
-}
-
-// stage keeps a read until p has keys. The oldest gives way.
-func (w *Worker) stage(p *Peer, read []byte, packets int) {
-	if len(p.staged) == maxStaged {
-		w.drop(p, drop.PeerQueueFull, p.staged[0].packets)
-		w.unstage(p.staged[0])
-		p.staged = slices.Delete(p.staged, 0, 1)
-	}
-	if w.gateway.stagedBytes.Load()+int64(len(read)) > maxStagedBytes {
-		w.drop(p, drop.PeerQueueFull, packets)
-		return
-	}
-	w.gateway.stagedBytes.Add(int64(len(read)))
-	w.Counts.Staged += packets
-	p.staged = append(p.staged, stagedRead{slices.Clone(read), packets})
-}
-
-func (w *Worker) unstage(r stagedRead) {
-	w.gateway.stagedBytes.Add(-int64(len(r.data)))
-	w.Counts.Staged -= r.packets
-}
-
-// sendStaged follows a new session, and reports whether anything was waiting.
-func (w *Worker) sendStaged(p *Peer) bool {
-	staged := p.staged
-	p.staged = nil
-	for _, r := range staged {
-		w.unstage(r)
-		var split vnet.Splitter
-		split.Reset(r.data) // it passed before
-		w.sendData(p, &split)
-	}
-	return len(staged) > 0
-}
-
-func (w *Worker) dropStaged(p *Peer, why drop.Reason) {
-	for _, r := range p.staged {
-		w.unstage(r)
-		w.drop(p, why, r.packets)
-	}
-	p.staged = nil
 }

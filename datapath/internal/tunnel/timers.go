@@ -1,7 +1,6 @@
 package tunnel
 
 import (
-	"container/heap"
 	"math/rand/v2"
 	"time"
 
@@ -59,41 +58,56 @@ type Bucket struct {
 	timers peerHeap
 }
 
-type peerHeap []*Peer
+// peerHeap repeats each peer's due, so that comparing loads no peer.
+type peerHeap []duePeer
 
-func (h *peerHeap) Len() int           { return len(*h) }
-func (h *peerHeap) Less(i, j int) bool { return (*h)[i].due < (*h)[j].due }
-
-func (h *peerHeap) Swap(i, j int) {
-	s := *h
-	s[i], s[j] = s[j], s[i]
-	s[i].position, s[j].position = int32(i), int32(j)
+type duePeer struct {
+	due  clock.Instant
+	peer *Peer
 }
 
-func (h *peerHeap) Push(x any) {
-	p, _ := x.(*Peer)
-	p.position = int32(len(*h))
-	*h = append(*h, p)
+// place puts p where its due belongs, starting from the hole at i.
+func (h peerHeap) place(p *Peer, i int) {
+	for ; i > 0 && p.due < h[(i-1)/2].due; i = (i - 1) / 2 {
+		h.put(i, h[(i-1)/2])
+	}
+	for child := 2*i + 1; child < len(h); i, child = child, 2*child+1 {
+		if child+1 < len(h) && h[child+1].due < h[child].due {
+			child++
+		}
+		if p.due <= h[child].due {
+			break
+		}
+		h.put(i, h[child])
+	}
+	h.put(i, duePeer{p.due, p})
 }
 
-func (h *peerHeap) Pop() any {
-	last := len(*h) - 1
-	p := (*h)[last]
-	(*h)[last], *h, p.due = nil, (*h)[:last], 0
-	return p
+func (h peerHeap) put(i int, e duePeer) { h[i], e.peer.position = e, int32(i) }
+
+// setDue lists p, moves it, or for zero takes it out.
+func (h *peerHeap) setDue(p *Peer, due clock.Instant) {
+	listed := p.due != 0
+	p.due = due
+	switch last := len(*h) - 1; {
+	case due != 0 && listed:
+		h.place(p, int(p.position))
+	case due != 0:
+		*h = append(*h, duePeer{})
+		h.place(p, last+1)
+	case listed:
+		filler := (*h)[last].peer
+		(*h)[last], *h = duePeer{}, (*h)[:last]
+		if filler != p {
+			h.place(filler, int(p.position))
+		}
+	}
 }
 
 // wake makes sure that p's timers are looked at by then.
 func (w *Worker) wake(p *Peer, at clock.Instant) {
-	if at == 0 || p.due != 0 && p.due <= at {
-		return
-	}
-	h, listed := &w.Host.Bucket(p.bucket).timers, p.due != 0
-	p.due = at
-	if listed {
-		heap.Fix(h, int(p.position))
-	} else {
-		heap.Push(h, p)
+	if at != 0 && (p.due == 0 || at < p.due) {
+		w.Host.Bucket(p.bucket).timers.setDue(p, at)
 	}
 }
 
@@ -103,26 +117,30 @@ func (w *Worker) arm(p *Peer, timer *clock.Instant, after time.Duration) {
 }
 
 func (w *Worker) stopTimers(p *Peer) {
-	if p.due != 0 {
-		heap.Remove(&w.Host.Bucket(p.bucket).timers, int(p.position))
-	}
+	w.Host.Bucket(p.bucket).timers.setDue(p, 0)
 	p.timers = timers{}
 }
 
-// Tick runs the timers of b that are due.
-func (w *Worker) Tick(b *Bucket) {
-	for len(b.timers) > 0 && b.timers[0].due <= *w.Now {
-		p := b.timers[0]
-		heap.Pop(&b.timers)
+// Tick runs the due timers of at most limit peers of b, and says of how many.
+func (w *Worker) Tick(b *Bucket, limit int) (peers int) {
+	for ; peers < limit && len(b.timers) > 0 && b.timers[0].due <= *w.Now; peers++ {
+		p := b.timers[0].peer
 		w.runTimers(p)
-		w.schedule(p)
+		b.timers.setDue(p, p.earliest())
 	}
+	return peers
 }
 
-func (w *Worker) schedule(p *Peer) {
-	for _, at := range [...]clock.Instant{p.keepaliveAt, p.silentAt, p.retryAt, p.eraseAt, p.persistentAt()} {
-		w.wake(p, at)
+func (w *Worker) schedule(p *Peer) { w.wake(p, p.earliest()) }
+
+// earliest is the first deadline, or zero if there is none.
+func (t *timers) earliest() (first clock.Instant) {
+	for _, at := range [...]clock.Instant{t.keepaliveAt, t.silentAt, t.retryAt, t.eraseAt, t.persistentAt()} {
+		if at != 0 && (first == 0 || at < first) {
+			first = at
+		}
 	}
+	return first
 }
 
 func (w *Worker) runTimers(p *Peer) {
