@@ -116,7 +116,7 @@ func TestDeadSpeakerIsReplaced(t *testing.T) {
 	f := newFixture(t)
 	n := f.start()
 	n.Pause()
-	f.must(unix.Kill(n.Stats().SpeakerPID, unix.SIGKILL))
+	f.must(unix.Kill(n.link.process.PID, unix.SIGKILL))
 	f.wantMetrics()
 	f.must(n.Resume())
 	f.wantMetrics(100, 100)

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -14,7 +13,6 @@ import (
 
 	"weir/anycast"
 	"weir/cmd/internal/api"
-	"weir/cmd/internal/daemon"
 	"weir/cmd/internal/table"
 	"weir/internal/spec"
 )
@@ -26,11 +24,24 @@ func anycastCommand() *cli.Command {
 }
 
 func speakerCommand() *cli.Command {
-	return &cli.Command{Name: daemon.SpeakerCommand, Hidden: true, Action: func(c *cli.Context) error {
-		// The daemon logs the sessions' ups and downs.
-		handler := slog.NewTextHandler(c.App.ErrWriter, &slog.HandlerOptions{Level: slog.LevelWarn})
-		return anycast.Speak(slog.New(handler).With("process", "speaker"))
+	return &cli.Command{Name: "speaker", Hidden: true, Flags: logFlags(), Action: func(c *cli.Context) error {
+		log, flush, err := newLogger(c)
+		if err != nil {
+			return err
+		}
+		defer flush()
+		return anycast.Speak(log.With("process", "speaker"))
 	}}
+}
+
+// speakerArgs has the speaker log as the daemon does, but for GoBGP's account
+// of each session, which the daemon gives itself.
+func speakerArgs(c *cli.Context) []string {
+	level := c.String("log-level")
+	if level == "info" {
+		level = "warn"
+	}
+	return []string{"speaker", "--log-format", c.String("log-format"), "--log-level", level}
 }
 
 func sinceThen(t time.Time) string { return table.Seconds(time.Since(t).Seconds()) }

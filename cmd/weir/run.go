@@ -131,6 +131,8 @@ func runDaemon(c *cli.Context) (err error) {
 		StateDir: cmp.Or(c.String("state-dir"), instance.StateDir()),
 		Load:     load,
 		Hangups:  hangups,
+
+		SpeakerArgs: speakerArgs(c),
 	})
 }
 

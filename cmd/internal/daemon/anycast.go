@@ -17,9 +17,6 @@ import (
 	"weir/internal/stats"
 )
 
-// SpeakerCommand is the hidden command that has to call anycast.Speak.
-const SpeakerCommand = "speaker"
-
 const (
 	nodeDrainKey = "drain"
 	maxReason    = 200 // bytes
@@ -54,7 +51,7 @@ func (d *daemon) addAddresses(cfg *config.Config, runDir string) error {
 		return nil
 	}
 	a := &announcer{config: *cfg.Anycast, evidence: &evidence{d: d}}
-	node, err := anycast.New(a.config, anycast.Options{Owner: runDir, SpeakerArgs: []string{SpeakerCommand}, Host: a.evidence, Log: d.Log})
+	node, err := anycast.New(a.config, anycast.Options{Owner: runDir, SpeakerArgs: d.SpeakerArgs, Host: a.evidence, Log: d.Log})
 	if err != nil {
 		return err
 	}

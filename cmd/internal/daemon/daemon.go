@@ -41,6 +41,8 @@ type Options struct {
 
 	Load    func() (*config.Config, error) // reads the configuration again
 	Hangups <-chan os.Signal               // each asks for a reload
+
+	SpeakerArgs []string // with which this program calls anycast.Speak
 }
 
 // daemon is a running node. Its fields do not change once it serves.
