@@ -16,14 +16,12 @@ const systemStateDir = "/var/lib/weir"
 // system is no reason to move: it may hold state that must not be forgotten.
 func (i Instance) StateDir() string {
 	system := filepath.Join(systemStateDir, i.Name)
-	if !forbidden(system) {
-		return system
+	base := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(base) {
+		base = filepath.Join(os.Getenv("HOME"), ".local/state")
 	}
-	if xdg := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(xdg) {
-		return filepath.Join(xdg, "weir", i.Name)
-	}
-	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
-		return filepath.Join(home, ".local/state/weir", i.Name)
+	if own := filepath.Join(base, "weir", i.Name); forbidden(system) && filepath.IsAbs(own) && !forbidden(own) {
+		return own
 	}
 	return system
 }

@@ -63,7 +63,7 @@ func (s *Store) read() (*document, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		raw = fmt.Appendf(nil, `{"version": %d}`, version)
 	} else if err != nil {
-		return nil, fmt.Errorf("read the saved state: %w", err)
+		return nil, fmt.Errorf("read the saved state: %w; --state-dir chooses another place", err)
 	}
 	d := &document{}
 	if err := json.Unmarshal(raw, &d.members); err != nil {
