@@ -116,6 +116,10 @@ func TestCPUQuota(t *testing.T) {
 func with(old, replacement string) string { return strings.Replace(minimal, old, replacement, 1) }
 func node(keys string) string             { return "[node]\n" + keys + "\n" + minimal }
 
+func quicLB(serverID, keys string) string {
+	return with(`"192.0.2.2:53"`, "{ address = '192.0.2.2:53', server_id = '"+serverID+"' }") + "protocol = 'quic'\nquic_lb = { " + keys + " }\n"
+}
+
 var faults = []struct{ source, want string }{
 	{"", "weir.toml: the file is empty"},
 	{"[node]", "weir.toml: nothing to serve"},
@@ -150,6 +154,15 @@ var faults = []struct{ source, want string }{
 	{with(`:53"]`, ":53\",\n{ address = \"192.0.2.3:53\", weight = 0 }]"), ":5: weight: 0 is not between 1 and 65535"},
 	{with(`:53"]`, `:53"`+strings.Repeat(`, ""`, spec.MaxBackends)+"]"), "4097 entries, but the limit is 4096"},
 	{minimal + `upstream_addresses = ["2001:db8::1"]`, ":5: upstream_addresses: backend 192.0.2.2:53 needs an IPv4 address"},
+	{minimal + "proxy_protocol = 2", `:5: proxy_protocol: want true, false, "every" or "first", not 2`},
+	{minimal + `deny = "192.0.2.7/24"`, "write 192.0.2.0/24 or 192.0.2.7"},
+	{minimal + `allow = []`, ":5: allow: the list is empty"},
+	{minimal + `rate_limit = { burst = "2s" }`, `:5: rate_limit: needs "packets" or "flows"`},
+	{minimal + `quic_lb = { server_id_length = 2, nonce_length = 4 }`, `needs protocol = "quic"`},
+	{quicLB("0a01", "server_id_length = 3, nonce_length = 4"), "the server_id 0a01 needs a quic_lb with server_id_length = 2"},
+	{quicLB("0a0", "server_id_length = 2, nonce_length = 4"), "is not pairs of hexadecimal digits"},
+	{quicLB("0a01", "server_id_length = 2, nonce_length = 18"), "add up to more than 19"},
+	{quicLB("0a01", "server_id_length = 2, nonce_length = 4, key = '00'"), ":6: key: want a string of 32 hexadecimal digits"},
 	{minimal + "idle_timeout = 30", `:5: idle_timeout: want a duration such as "30s" or "5m", not 30`},
 	{minimal + `idle_timeout = "1ms"`, "is not between 1s and 24h"},
 	{minimal + `protocol = "tcp"`, `:5: protocol: want one of "udp", `},

@@ -104,7 +104,7 @@ func (r *Relay) credit(b *Bucket, o *offloaded, c spec.OffloadCounts) {
 	r.Backends[f.slot].Up.Add(up)
 	r.Backends[f.slot].Down.Add(down)
 	if up.Packets+down.Packets > 0 {
-		f.seen = min(*r.Now, max(f.seen, clock.Now()-c.Idle))
+		f.seen = max(f.seen, *r.Now-c.Idle)
 	}
 }
 

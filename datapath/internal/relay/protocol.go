@@ -117,44 +117,36 @@ func (r *Relay) learn(s *Service, f *flow, id hint.ID, life time.Duration) (adde
 
 // renew keeps the hints of a flow in use for as long as the flow could last.
 func (r *Relay) renew(s *Service, f *flow) {
-	period := uint8(*r.Now / renewEvery)
-	if f.renewed == period || f.hint == 0 || s.hints == nil {
+	if f.hint == 0 || f.renewed == r.period() || s.hints == nil {
 		return
 	}
-	f.renewed = period
+	f.renewed = r.period()
 	r.learn(s, f, f.hint, s.idle+2*renewEvery)
 	if s.protocol == ipsec {
 		r.learn(s, f, s.addressID(&f.client.IP), s.idle+2*renewEvery)
 	}
 }
 
-// adopt makes id the hint that the flow renews, and reports whether it is new.
-func (r *Relay) adopt(s *Service, f *flow, id hint.ID) bool {
-	f.hint, f.renewed = id, uint8(*r.Now/renewEvery)
-	return r.learn(s, f, id, s.idle+2*renewEvery)
-}
+func (r *Relay) period() uint8 { return uint8(*r.Now / renewEvery) }
 
 // followIKE learns the SPIs of an IKE SA from its backend, and that this is
 // where the client's address is served.
 func (r *Relay) followIKE(s *Service, f *flow, d []byte) {
 	spis, _ := hint.IKESPIs(d, f.port)
-	switch {
-	case spis != nil && f.down.Packets == 0: // all that a forged source can draw
-		f.hint, f.renewed = s.scope.ID(spis), uint8(*r.Now/renewEvery)-1
-		r.learn(s, f, f.hint, handshakeLife)
-	case spis != nil:
-		r.adopt(s, f, s.scope.ID(spis))
-	case f.hint == 0:
-		r.adopt(s, f, s.addressID(&f.client.IP))
-		return
-	default:
+	if spis == nil && f.hint != 0 {
 		return
 	}
-	id := s.addressID(&f.client.IP)
-	if slot, ok := s.hints.Find(*r.Now, id); ok && (!r.serves(s, slot) || !r.table.Backends[slot].open) {
-		s.hints.Forget(*r.Now, id, slot)
+	address := s.addressID(&f.client.IP)
+	if slot, ok := s.hints.Find(*r.Now, address); ok && uint32(slot) != f.slot && (!r.serves(s, slot) || !r.table.Backends[slot].open) {
+		s.hints.Forget(*r.Now, address, slot)
 	}
-	r.learn(s, f, id, handshakeLife)
+	if f.hint = address; spis != nil {
+		f.hint = s.scope.ID(spis)
+	}
+	// Both last only once the client goes on, which a forged source does not.
+	f.renewed = r.period() - 1
+	r.learn(s, f, f.hint, handshakeLife)
+	r.learn(s, f, address, handshakeLife)
 }
 
 // shortCID returns the connection ID of a short header, if its length is known.
@@ -189,7 +181,8 @@ func (r *Relay) learnCID(s *Service, f *flow, cid []byte) {
 		s.hints.Forget(*r.Now, f.hint, uint16(f.slot))
 	}
 	f.flags &^= borrowed
-	switch added := r.adopt(s, f, s.scope.ID(cid)); {
+	f.hint, f.renewed = s.scope.ID(cid), r.period()
+	switch added := r.learn(s, f, f.hint, s.idle+2*renewEvery); {
 	case added && f.cids < keptCIDs:
 		f.cids++
 	case added:
