@@ -14,6 +14,7 @@ import (
 
 	"weir/internal/netlab"
 	"weir/tools/internal/node"
+	"weir/tools/internal/numbered"
 	"weir/tools/internal/site"
 )
 
@@ -91,7 +92,7 @@ func (r *rig) oneShots(count int, to netip.AddrPort, pace func()) {
 				if err != nil {
 					return err
 				}
-				_, err = conn.Write([]byte("too short for an echo"))
+				_, err = conn.Write(make([]byte, numbered.MinSize)) // an unanswered flow would give way
 				_ = conn.Close()
 				if err != nil {
 					return err

@@ -53,7 +53,12 @@ func NewIdentity() (*Identity, error) {
 
 // Serve answers on socket until stop, which closes it.
 func (id *Identity) Serve(socket *net.UDPConn) (stop func(), err error) {
-	transport := &quic.Transport{Conn: socket}
+	return id.ServeWith(socket, nil)
+}
+
+// ServeWith is Serve with connection IDs from ids, unless that is nil.
+func (id *Identity) ServeWith(socket *net.UDPConn, ids quic.ConnectionIDGenerator) (stop func(), err error) {
+	transport := &quic.Transport{Conn: socket, ConnectionIDGenerator: ids}
 	listener, err := transport.Listen(id.server, nil)
 	if err != nil {
 		return nil, errors.Join(err, socket.Close())
@@ -77,6 +82,11 @@ func (id *Identity) Serve(socket *net.UDPConn) (stop func(), err error) {
 		_, _ = transport.Close(), socket.Close()
 		running.Wait()
 	}, nil
+}
+
+// Dial connects to a server, which returns what is written to the first stream.
+func (id *Identity) Dial(ctx context.Context, transport *quic.Transport, server netip.AddrPort) (*quic.Conn, error) {
+	return transport.Dial(ctx, net.UDPAddrFromAddrPort(server), id.client, &quic.Config{HandshakeIdleTimeout: 20 * time.Second})
 }
 
 // Transfer sends size random bytes from socket to a server, and checks that
