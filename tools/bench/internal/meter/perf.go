@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -15,6 +16,7 @@ type Profile struct {
 	cmd          *exec.Cmd
 	control, ack *os.File
 	output       bytes.Buffer
+	status       chan error // of its start, then of its end
 }
 
 // StartProfile readies perf to record cpus, with call graphs, into file.
@@ -39,12 +41,25 @@ func StartProfile(file string, cpus []int) (*Profile, error) {
 	p.control, p.ack = control, ack
 	p.cmd.ExtraFiles, p.cmd.Stderr = []*os.File{theirControl, theirAck}, &p.output
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := p.cmd.Start(); err != nil {
+	p.status = make(chan error, 2)
+	go p.run()
+	if err := <-p.status; err != nil {
 		control.Close()
 		ack.Close()
 		return nil, fmt.Errorf("start perf: %w", err)
 	}
 	return p, nil
+}
+
+// run keeps its thread, as Pdeathsig fires when the thread that forked ends.
+func (p *Profile) run() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := p.cmd.Start()
+	p.status <- err
+	if err == nil {
+		p.status <- p.cmd.Wait()
+	}
 }
 
 // Ready waits until perf has started up.
@@ -57,8 +72,8 @@ func (p *Profile) Enable() error { return p.tell("enable") }
 func (p *Profile) Stop() error {
 	defer p.control.Close()
 	defer p.ack.Close()
-	_ = p.tell("stop") // Wait tells why perf has gone
-	if err := p.cmd.Wait(); err != nil {
+	_ = p.tell("stop") // the status tells why perf has gone
+	if err := <-p.status; err != nil {
 		return fmt.Errorf("perf: %w: %s", err, p.output.Bytes())
 	}
 	return nil
