@@ -9,6 +9,7 @@ import (
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/journal"
 	"weir/datapath/internal/relay"
+	"weir/datapath/internal/tunnel"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/stats"
@@ -120,10 +121,12 @@ func (w *worker) sendFailed(s *engine.Socket, path *engine.Path, why drop.Reason
 
 // refuse drops a packet that is neither the relay's nor a tunnel's yet.
 func (w *worker) refuse(p *engine.Packet, from engine.Kind, why drop.Reason) {
-	w.drops[why] += uint64(p.Count())
-	if from != engine.TUN {
-		w.journal.Refuse(&inet.Addr{IP: p.Local}, p, why)
+	if from == engine.TUN {
+		w.drops[why] += uint64(tunnel.PacketsIn(p))
+		return
 	}
+	w.drops[why] += uint64(p.Count())
+	w.journal.Refuse(&inet.Addr{IP: p.Local}, p, why)
 }
 
 func (w *worker) traceHandoff(p *engine.Packet, from engine.Kind) {

@@ -64,6 +64,13 @@ func (w *Worker) FromTUN(d *Device, read *engine.Packet) (packets int) {
 	return packets
 }
 
+// PacketsIn is what FromTUN returns for read.
+func PacketsIn(read *engine.Packet) int {
+	var split vnet.Splitter
+	split.Reset(read.Data)
+	return max(1, split.Count())
+}
+
 func (w *Worker) canSend(p *Peer, packets int) bool {
 	s := p.current
 	return s != nil && *w.Now-s.born < rejectAfter && s.sent <= rejectAfterMessages-uint64(packets)

@@ -25,7 +25,11 @@ type simWorker struct {
 }
 
 func (w *simWorker) read(read []byte) {
-	w.in += w.tunnels.FromTUN(w.device, &engine.Packet{Data: read, Segment: len(read)})
+	p := &engine.Packet{Data: read, Segment: len(read)}
+	w.in += PacketsIn(p)
+	if got := w.tunnels.FromTUN(w.device, p); got != PacketsIn(p) {
+		w.t.Fatalf("a read stands for %d packets, and for %d if its hand-off fails", got, PacketsIn(p))
+	}
 }
 
 func (w *simWorker) receive(d datagram) {
