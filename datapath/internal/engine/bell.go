@@ -10,7 +10,7 @@ import (
 // Bell wakes a worker. Ringing costs a system call only while it sleeps.
 type Bell struct {
 	rung, asleep atomic.Bool
-	// Engines watch the edges of this eventfd, so nobody needs to read it.
+	// An engine that watches the edges of this eventfd never needs to read it.
 	fd int
 }
 
@@ -46,6 +46,12 @@ func (b *Bell) doze() bool {
 }
 
 func (b *Bell) wake() { b.asleep.Store(false) }
+
+// hush makes the eventfd unreadable again.
+func (b *Bell) hush() {
+	var count [8]byte
+	_, _ = unix.Read(b.fd, count[:]) // fails only if it was so already
+}
 
 // Close releases the bell, once nobody can ring it.
 func (b *Bell) Close() { _ = unix.Close(b.fd) }

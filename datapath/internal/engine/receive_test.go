@@ -170,12 +170,20 @@ func TestIdleEngineSleeps(t *testing.T) {
 				r.turn(20 * time.Millisecond)
 				return time.Since(began) >= 20*time.Millisecond
 			})
-			labtest.Eventually(r.T, "the pollers to sleep", func() bool {
-				return !strings.Contains(strings.Join(pollers("State"), ""), "running")
-			})
+			labtest.Eventually(r.T, "the pollers to sleep", func() bool { return !polling() })
+			time.AfterFunc(5*time.Millisecond, r.bell.Ring)
+			for !r.bell.Answer() {
+				r.turn(time.Second)
+			}
+			time.Sleep(5 * time.Millisecond)
+			if polling() {
+				r.Errorf("the bell woke the poller")
+			}
 		}
 	})
 }
+
+func polling() bool { return strings.Contains(strings.Join(pollers("State"), ""), "running") }
 
 // pollers returns a line of each polling thread's status.
 func pollers(field string) (values []string) {

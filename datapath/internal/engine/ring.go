@@ -133,11 +133,22 @@ func (e *ring) Wait(timeout time.Duration) error {
 	// the completions say whether there is anything to do.
 	e.fail(e.Run())
 	if idle && e.Queued() == 0 && !e.Ready() && e.bell.doze() {
-		e.fail(e.Ring.Wait(timeout))
+		e.fail(e.sleep(timeout))
 		e.bell.wake()
 	}
 	e.reap()
 	return e.err
+}
+
+func (e *ring) sleep(timeout time.Duration) error {
+	if !e.polled {
+		return e.Ring.Wait(timeout)
+	}
+	rung, err := e.WaitOr(e.bell.fd, timeout)
+	if rung {
+		e.bell.hush()
+	}
+	return err
 }
 
 // spin waits without a system call, and reports whether it is time to sleep.
@@ -178,8 +189,8 @@ func (e *ring) reap() {
 func (e *ring) Sync() {
 	if e.polled { // the poller does one thing at a time
 		*e.request() = uring.SQE{Op: uring.OpNop, Flags: uring.SkipSuccess, UserData: tagNop}
-		e.fail(e.Submit())
 	}
+	e.complete()
 }
 
 // Close waits for the receives to end, or their sockets would stay bound for

@@ -89,7 +89,7 @@ func (e *ring) recycle() {
 // arm starts receives, oldest first and no more than there are buffers for,
 // so that thousands of ready sockets take turns instead of all failing.
 func (e *ring) arm() {
-	if !e.bellArmed {
+	if !e.bellArmed && !e.polled {
 		e.bellArmed = true
 		*e.request() = uring.SQE{Op: uring.OpPollAdd, File: int32(e.bell.fd), Len: uring.PollMultishot, OpFlags: unix.POLLIN, UserData: tagBell}
 	}

@@ -5,6 +5,7 @@
 package uring
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -205,6 +206,17 @@ func (r *Ring) Wait(timeout time.Duration) error {
 	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, r.enterFD, 0, 1,
 		enterGetEvents|enterExtArg|r.enterFlags, uintptr(unsafe.Pointer(&r.arg)), unsafe.Sizeof(r.arg))
 	return enterError(errno)
+}
+
+// WaitOr is like Wait, but also ends when fd is readable, and reports whether
+// it is. Unlike a request for the same, this leaves a sleeping poller asleep.
+func (r *Ring) WaitOr(fd int, timeout time.Duration) (readable bool, err error) {
+	fds := [...]unix.PollFd{{Fd: int32(r.fd), Events: unix.POLLIN}, {Fd: int32(fd), Events: unix.POLLIN}}
+	r.timeout = unix.NsecToTimespec(int64(timeout))
+	if _, err := unix.Ppoll(fds[:], &r.timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
+		return false, fmt.Errorf("poll io_uring: %w", err)
+	}
+	return fds[1].Revents != 0, nil
 }
 
 func enterError(errno unix.Errno) error {
