@@ -115,6 +115,7 @@ func runDaemon(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	fitLimits(cfg, log)
 	if path := c.String("cpu-profile"); path != "" {
 		finish, failure := startProfile(path)
 		if failure != nil {

@@ -16,9 +16,8 @@ import (
 	"weir/internal/netlab/labtest"
 )
 
-// demo is "weir demo", from a copy of the binary that anyone may run, with no
-// other program in reach.
-func demo(t *testing.T) *exec.Cmd {
+// publicCopy is the path of a copy of the binary that anyone may run.
+func publicCopy(t *testing.T) string {
 	t.Helper()
 	dir := t.TempDir()
 	labtest.Must(t, os.Chmod(filepath.Dir(dir), 0o755))
@@ -30,7 +29,14 @@ func demo(t *testing.T) *exec.Cmd {
 	err = os.WriteFile(path, program, 0o755)
 	syscall.ForkLock.RUnlock()
 	labtest.Must(t, err)
-	cmd := exec.Command(path, "demo")
+	return path
+}
+
+// demo is "weir demo", from a public copy, with no other program in reach.
+func demo(t *testing.T) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(publicCopy(t), "demo")
+	dir := filepath.Dir(cmd.Path)
 	cmd.Dir, cmd.Env = dir, []string{"PATH=" + dir}
 	return cmd
 }
@@ -71,7 +77,6 @@ func TestDemo(t *testing.T) {
 
 func TestDemoWithoutRoot(t *testing.T) {
 	t.Parallel()
-	const nobody = 65534
 	cmd := demo(t)
 	if unix.Chown(cmd.Path, nobody, nobody) == nil { // or else the tests have no root either
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}

@@ -39,6 +39,7 @@ type rig struct {
 
 	// What start uses.
 	settings map[string]string // [node], with values in TOML
+	binary   string
 	pinDir   string
 	wrapper  []string
 	setup    []func() error
@@ -46,7 +47,13 @@ type rig struct {
 
 func newRig(t *testing.T, m mode) *rig {
 	t.Helper()
-	r := &rig{t: t, mode: m, Site: site.Site{Clients: labtest.NS(t), Node: labtest.NS(t), Backends: labtest.NS(t)}}
+	return newRigOn(t, m, labtest.NS(t))
+}
+
+// newRigOn builds the site around a given namespace for the node.
+func newRigOn(t *testing.T, m mode, ns *netlab.NS) *rig {
+	t.Helper()
+	r := &rig{t: t, mode: m, binary: built("weir"), Site: site.Site{Clients: labtest.NS(t), Node: ns, Backends: labtest.NS(t)}}
 	r.settings = map[string]string{
 		"workers": "2", "rebalance": "false",
 		"engine": quote(m.engine), "steering": quote(m.steering), "offload": quote(m.offload),
@@ -166,7 +173,7 @@ func (r *rig) start(tables ...string) {
 // cleanly.
 func (r *rig) launch(args ...string) error {
 	weir, err := node.Start(r.Node, node.Config{
-		Binary: built("weir"), Dir: r.dir, Args: args,
+		Binary: r.binary, Dir: r.dir, Args: args,
 		Env: []string{"WEIR_PIN_DIR=" + r.pinDir}, Wrapper: r.wrapper, Setup: r.setup,
 	})
 	if err != nil {

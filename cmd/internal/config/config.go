@@ -22,6 +22,7 @@ type Config struct {
 	Services []spec.Service
 	Tunnels  []Tunnel
 	Anycast  *spec.Anycast // nil without the table
+	Limits   Limits        // that the defaults were fitted to
 }
 
 // Warnings lists the lines that are accepted but not acted on.
@@ -94,7 +95,7 @@ func decode(root *value, flags Flags, host Host) (*Config, error) {
 	flags.overlay(root)
 	d := decoder{host: host}
 	top := d.table(root, topSection)
-	c := &Config{File: root.at.File, Node: d.node(top["node"])}
+	c := &Config{File: root.at.File, Limits: host.Limits, Node: d.node(top["node"])}
 	claimed := &claims{names: map[string]text.Place{}, listeners: map[netip.AddrPort]text.Place{}}
 	for _, v := range d.list(top["service"], 0, spec.MaxListeners) {
 		c.Services = append(c.Services, d.service(v, claimed))

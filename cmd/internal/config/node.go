@@ -42,12 +42,13 @@ const (
 func (d *decoder) node(v *value) Node {
 	f := d.table(v, nodeSection)
 	pollers := d.cpus(f["poller_cpus"])
+	cpus := d.workerCPUs(f["workers"], f["cpus"], pollers)
 	n := Node{
 		Workers: spec.Workers{
-			CPUs:         d.workerCPUs(f["workers"], f["cpus"], pollers),
+			CPUs:         cpus,
 			Buckets:      d.int(f["buckets"], 1024, 1, spec.MaxBuckets),
 			Engine:       choice(d, f["engine"], spec.EngineAuto, spec.EngineURing, spec.EngineSQPoll, spec.EngineMmsg),
-			MaxFlows:     d.int(f["max_flows"], 2_000_000, 1, 100_000_000),
+			MaxFlows:     d.int(f["max_flows"], d.host.maxFlows(len(cpus)), 1, 100_000_000),
 			Ports:        d.host.Ports,
 			SocketBuffer: d.size(f["socket_buffer"], 4<<20, 64<<10, 512<<20),
 			PollerCPUs:   pollers,
@@ -113,7 +114,7 @@ func (d *decoder) workerCPUs(workers, list *value, pollers []int) []int {
 		if len(cpus) == 0 {
 			cpus = d.host.CPUs
 		}
-		count = min(len(cpus), spec.MaxWorkers)
+		count = d.host.workers(min(len(cpus), spec.MaxWorkers))
 		if d.host.Quota > 0 {
 			count = min(count, max(1, d.host.Quota-len(pollers)))
 		}
