@@ -6,7 +6,7 @@ package bpf
 import "github.com/cilium/ebpf"
 
 // Version 3 of the instruction set spills 32-bit registers: see scratch.h.
-//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -target bpfel -go-package bpf weir weir.c -- -mcpu=v2 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
+//go:generate go tool bpf2go -cc clang-14 -strip llvm-strip-14 -target bpfel -go-package bpf -type outcome weir weir.c -- -mcpu=v2 -Wall -Werror -idirafter /usr/include/x86_64-linux-gnu -idirafter /usr/include/aarch64-linux-gnu
 
 // Spec returns a fresh copy of the programs and maps, not yet loaded.
 func Spec() (*ebpf.CollectionSpec, error) { return loadWeir() }

@@ -5,6 +5,7 @@
 
 #include "bucket.h"
 #include "checksum.h"
+#include "witness.h"
 
 /* Generic XDP sees a train whole, and cannot tell it from one datagram. */
 volatile const bool generic_xdp;
@@ -131,9 +132,9 @@ INLINE bool well_formed(const struct wireguard *m, __u32 size)
 	return m->type == WG_DATA;
 }
 
-INLINE enum verdict drop(__u64 *reason)
+INLINE enum verdict drop(struct scratch *s, __u64 *counter, enum outcome why)
 {
-	add(reason, 1);
+	condemn(s, s->datagram.tuple.addrs, counter, why, 1);
 	return DROP;
 }
 
@@ -176,9 +177,9 @@ INLINE enum verdict classify(enum hook hook, void *ctx, struct scratch *s, struc
 	__u32 length = bpf_ntohs(udp->length), size = length - sizeof(*udp);
 	bool train = segment_size(hook, ctx);
 	if (!train && length < sizeof(*udp))
-		return drop(&count->dropped.malformed);
+		return drop(s, &count->dropped.malformed, DROP_MALFORMED);
 	if (!train && (d->end > frame_size(hook, ctx) || d->offset + length > d->end))
-		return drop(&count->dropped.truncated);
+		return drop(s, &count->dropped.truncated, DROP_TRUNCATED);
 	if (hook == XDP && generic_xdp && size >= 2 * WG_MIN)
 		train = true;
 
@@ -192,10 +193,10 @@ INLINE enum verdict classify(enum hook hook, void *ctx, struct scratch *s, struc
 
 		if (size < WG_MIN || !load(hook, ctx, d->offset + sizeof(*udp), m, sizeof(*m)) ||
 		    !well_formed(m, size))
-			return drop(&count->dropped.malformed);
+			return drop(s, &count->dropped.malformed, DROP_MALFORMED);
 		bucket = bucket_by_index(m);
 		if (bucket == NO_BUCKET && m->type == WG_DATA)
-			return drop(&count->dropped.unknown_index);
+			return drop(s, &count->dropped.unknown_index, DROP_UNKNOWN_INDEX);
 		add(&count->seen.tunnel, 1);
 	}
 	return hook == XDP && steer_cpus ? to_owner(ctx, s, bucket, count) : PASS;

@@ -45,9 +45,9 @@ INLINE bool within_rate(struct tuple *t, const struct filter *f, __u32 id, __u32
 	return true;
 }
 
-INLINE bool refuse(__u64 *reason, __u32 datagrams)
+INLINE bool refuse(struct scratch *s, __u64 *counter, enum outcome why, __u32 datagrams)
 {
-	add(reason, datagrams);
+	condemn(s, (const void *)s->rule.address, counter, why, datagrams);
 	return true;
 }
 
@@ -67,7 +67,7 @@ INLINE bool refused(enum hook hook, void *ctx, struct scratch *s, struct counter
 	s->rule.version = t->v6 ? 6 : 4;
 	__builtin_memcpy(s->rule.address, t->addrs, sizeof(s->rule.address));
 	if (in_use->blocks && find_rule(s, BLOCK_LIST) == DENIED)
-		return refuse(&count->dropped.blocked, datagrams);
+		return refuse(s, &count->dropped.blocked, DROP_BLOCKED, datagrams);
 
 	__u32 id = listener->filter;
 	struct filter *f = element(&filters, id);
@@ -75,8 +75,8 @@ INLINE bool refused(enum hook hook, void *ctx, struct scratch *s, struct counter
 		return false;
 	enum ruling ruling = find_rule(s, id);
 	if (ruling == DENIED)
-		return refuse(&count->dropped.denied, datagrams);
+		return refuse(s, &count->dropped.denied, DROP_DENIED, datagrams);
 	if (ruling == ALLOWED && f->interval_ns && !within_rate(t, f, id, datagrams))
-		return refuse(&count->dropped.rate_limited, datagrams);
+		return refuse(s, &count->dropped.rate_limited, DROP_RATE_LIMITED, datagrams);
 	return false;
 }

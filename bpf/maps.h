@@ -202,6 +202,49 @@ MAP(next_hops, HASH, struct next_hop, __u32, 4096, 0);
 /* The devices that can send an XDP frame, by their index. */
 PLAIN_MAP(xdp_devices, DEVMAP_HASH, 256);
 
+/* Explaining and tracing. */
+
+enum outcome {
+	FORWARDED,
+	BACK_REVOKED, BACK_GUARD, BACK_NO_ROUTE, BACK_NO_NEIGHBOUR, BACK_TOO_BIG, BACK_EGRESS,
+	DROP_TRUNCATED, DROP_MALFORMED, DROP_UNKNOWN_INDEX, DROP_BLOCKED, DROP_DENIED, DROP_RATE_LIMITED,
+};
+
+/* Sources whose datagrams were dropped lately, by a hash of client and outcome. */
+#define VICTIM_BITS 10
+struct victim {
+	struct endpoint client;
+	enum outcome outcome;
+	__u64 packets;
+	__u64 seen_ns; /* CLOCK_MONOTONIC_COARSE */
+};
+MAP(victims, PERCPU_ARRAY, __u32, struct victim, 1 << VICTIM_BITS, 0);
+
+/* The clients of the running trace. */
+struct tracing {
+	__u32 on;
+	__u16 port, port_mask;
+	__be32 address[4], mask[4];
+	__u64 skipped; /* events that found the ring full */
+};
+MAP(tracing, ARRAY, __u32, struct tracing, 1, 0);
+
+struct event {
+	__u64 at_ns;
+	struct endpoint client, listen, backend;
+	enum outcome outcome;
+	__u32 datagrams, bytes;
+	__u32 size; /* of the first datagram's payload */
+	__u16 captured;
+	__u8 hook, down;
+	__u8 payload[512];
+};
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, 1 << 19);
+	__type(value, struct event);
+} events SEC(".maps");
+
 /* Not pinned. */
 
 /* Each device has its own. XDP sees frames for other hosts too. */

@@ -37,6 +37,8 @@ struct scratch {
 	struct wireguard wireguard;
 	struct rule rule;
 
+	struct event event;
+
 	__be32 chunk[CHUNK / 4] ALIGNED(8);
 };
 

@@ -25,12 +25,16 @@ int weir_xdp(struct xdp_md *ctx)
 	if (!count || !s)
 		return XDP_PASS;
 	if (refused(XDP, ctx, s, count))
-		return XDP_DROP;
+		goto dropped;
 	int action = forwarding ? forward_xdp(ctx, s, count) : NOT_FORWARDED;
 	if (action != NOT_FORWARDED)
 		return action;
 	enum verdict verdict = classify(XDP, ctx, s, count);
-	return verdict == PASS ? XDP_PASS : verdict == DROP ? XDP_DROP : XDP_REDIRECT;
+	if (verdict != DROP)
+		return verdict == PASS ? XDP_PASS : XDP_REDIRECT;
+dropped:
+	witness_drop(XDP, ctx, s);
+	return XDP_DROP;
 }
 
 SEC("tc")
@@ -41,11 +45,15 @@ int weir_tc(struct __sk_buff *skb)
 	if (!count || !s)
 		return TC_NEXT;
 	if (classifying && refused(TC, skb, s, count))
-		return TC_DROP;
+		goto dropped;
 	int action = forward_tc(skb, s, count);
 	if (action != NOT_FORWARDED)
 		return action;
-	return classifying && classify(TC, skb, s, count) == DROP ? TC_DROP : TC_NEXT;
+	if (!classifying || classify(TC, skb, s, count) != DROP)
+		return TC_NEXT;
+dropped:
+	witness_drop(TC, skb, s);
+	return TC_DROP;
 }
 
 /* Where there is no tcx, this filter calls weir_tc. A filter outlives its

@@ -85,6 +85,22 @@ type weirEndpoint struct {
 	Reserved uint16
 }
 
+type weirEvent struct {
+	_         structs.HostLayout
+	AtNs      uint64
+	Client    weirEndpoint
+	Listen    weirEndpoint
+	Backend   weirEndpoint
+	Outcome   weirOutcome
+	Datagrams uint32
+	Bytes     uint32
+	Size      uint32
+	Captured  uint16
+	Hook      uint8
+	Down      uint8
+	Payload   [512]uint8
+}
+
 type weirExit struct {
 	_        structs.HostLayout
 	Mtu      uint32
@@ -142,6 +158,24 @@ type weirNextHop struct {
 	Address [16]uint8
 }
 
+type weirOutcome uint32
+
+const (
+	weirOutcomeFORWARDED          weirOutcome = 0
+	weirOutcomeBACK_REVOKED       weirOutcome = 1
+	weirOutcomeBACK_GUARD         weirOutcome = 2
+	weirOutcomeBACK_NO_ROUTE      weirOutcome = 3
+	weirOutcomeBACK_NO_NEIGHBOUR  weirOutcome = 4
+	weirOutcomeBACK_TOO_BIG       weirOutcome = 5
+	weirOutcomeBACK_EGRESS        weirOutcome = 6
+	weirOutcomeDROP_TRUNCATED     weirOutcome = 7
+	weirOutcomeDROP_MALFORMED     weirOutcome = 8
+	weirOutcomeDROP_UNKNOWN_INDEX weirOutcome = 9
+	weirOutcomeDROP_BLOCKED       weirOutcome = 10
+	weirOutcomeDROP_DENIED        weirOutcome = 11
+	weirOutcomeDROP_RATE_LIMITED  weirOutcome = 12
+)
+
 type weirPath struct {
 	_               structs.HostLayout
 	Packets         uint64
@@ -189,6 +223,24 @@ const (
 	weirRulingEXEMPT  weirRuling = 2
 )
 
+type weirTracing struct {
+	_        structs.HostLayout
+	On       uint32
+	Port     uint16
+	PortMask uint16
+	Address  [4]uint32
+	Mask     [4]uint32
+	Skipped  uint64
+}
+
+type weirVictim struct {
+	_       structs.HostLayout
+	Client  weirEndpoint
+	Outcome weirOutcome
+	Packets uint64
+	SeenNs  uint64
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -199,6 +251,7 @@ const (
 	weirMapCounters    = "counters"
 	weirMapCpus        = "cpus"
 	weirMapDeviceMac   = "device_mac"
+	weirMapEvents      = "events"
 	weirMapExits       = "exits"
 	weirMapFiltering   = "filtering"
 	weirMapFilters     = "filters"
@@ -217,6 +270,8 @@ const (
 	weirMapScratch     = "scratch"
 	weirMapSockets     = "sockets"
 	weirMapTcProgram   = "tc_program"
+	weirMapTracing     = "tracing"
+	weirMapVictims     = "victims"
 	weirMapWorkerCpus  = "worker_cpus"
 	weirMapXdpDevices  = "xdp_devices"
 	weirProgWeirClsact = "weir_clsact"
@@ -291,6 +346,7 @@ type weirMapSpecs struct {
 	Counters   *ebpf.MapSpec `ebpf:"counters"`
 	Cpus       *ebpf.MapSpec `ebpf:"cpus"`
 	DeviceMac  *ebpf.MapSpec `ebpf:"device_mac"`
+	Events     *ebpf.MapSpec `ebpf:"events"`
 	Exits      *ebpf.MapSpec `ebpf:"exits"`
 	Filtering  *ebpf.MapSpec `ebpf:"filtering"`
 	Filters    *ebpf.MapSpec `ebpf:"filters"`
@@ -309,6 +365,8 @@ type weirMapSpecs struct {
 	Scratch    *ebpf.MapSpec `ebpf:"scratch"`
 	Sockets    *ebpf.MapSpec `ebpf:"sockets"`
 	TcProgram  *ebpf.MapSpec `ebpf:"tc_program"`
+	Tracing    *ebpf.MapSpec `ebpf:"tracing"`
+	Victims    *ebpf.MapSpec `ebpf:"victims"`
 	WorkerCpus *ebpf.MapSpec `ebpf:"worker_cpus"`
 	XdpDevices *ebpf.MapSpec `ebpf:"xdp_devices"`
 }
@@ -351,6 +409,7 @@ type weirMaps struct {
 	Counters   *ebpf.Map `ebpf:"counters"`
 	Cpus       *ebpf.Map `ebpf:"cpus"`
 	DeviceMac  *ebpf.Map `ebpf:"device_mac"`
+	Events     *ebpf.Map `ebpf:"events"`
 	Exits      *ebpf.Map `ebpf:"exits"`
 	Filtering  *ebpf.Map `ebpf:"filtering"`
 	Filters    *ebpf.Map `ebpf:"filters"`
@@ -369,6 +428,8 @@ type weirMaps struct {
 	Scratch    *ebpf.Map `ebpf:"scratch"`
 	Sockets    *ebpf.Map `ebpf:"sockets"`
 	TcProgram  *ebpf.Map `ebpf:"tc_program"`
+	Tracing    *ebpf.Map `ebpf:"tracing"`
+	Victims    *ebpf.Map `ebpf:"victims"`
 	WorkerCpus *ebpf.Map `ebpf:"worker_cpus"`
 	XdpDevices *ebpf.Map `ebpf:"xdp_devices"`
 }
@@ -381,6 +442,7 @@ func (m *weirMaps) Close() error {
 		m.Counters,
 		m.Cpus,
 		m.DeviceMac,
+		m.Events,
 		m.Exits,
 		m.Filtering,
 		m.Filters,
@@ -399,6 +461,8 @@ func (m *weirMaps) Close() error {
 		m.Scratch,
 		m.Sockets,
 		m.TcProgram,
+		m.Tracing,
+		m.Victims,
 		m.WorkerCpus,
 		m.XdpDevices,
 	)

@@ -23,6 +23,7 @@ var (
 	steeringMaps = []string{"counters", "listeners", "sockets", "buckets", "locals", "indexes", "worker_cpus", "cpus"}
 	filterMaps   = []string{"filtering", "rules", "filters", "paces"}
 	offloadMaps  = []string{"flows4", "flows6", "paths", "backends", "control", "exits", "next_hops", "xdp_devices"}
+	witnessMaps  = []string{"victims", "tracing", "events"}
 	// A tunnel's own maps are pinned with its number: hosts_1.
 	tunnelMaps = []string{"hosts", "prefixes"}
 )
@@ -73,7 +74,7 @@ func newObjects(c *Config) (_ *objects, err error) {
 			_ = o.close()
 		}
 	}()
-	for _, name := range slices.Concat(steeringMaps, filterMaps, offloadMaps) {
+	for _, name := range slices.Concat(steeringMaps, filterMaps, offloadMaps, witnessMaps) {
 		if o.maps[name], err = newMap(s.Maps[name]); err != nil {
 			return nil, err
 		}
