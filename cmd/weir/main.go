@@ -36,7 +36,8 @@ func newApp() *cli.App {
 		Commands: []*cli.Command{
 			runCommand(), checkCommand(), statusCommand(), reloadCommand(), workerCommand(), bucketCommand(),
 			backendCommand(), flowCommand(), peerCommand(), blockCommand(), nodeCommand(), anycastCommand(),
-			demoCommand(), versionCommand(), speakerCommand(),
+
+			explainCommand(), traceCommand(), demoCommand(), versionCommand(), speakerCommand(),
 		},
 		HideHelpCommand: true,
 		ExitErrHandler:  func(*cli.Context, error) {}, // run reports

@@ -96,6 +96,7 @@ type Flow struct {
 	Age, Idle         time.Duration
 	Up, Down          Traffic
 	Offloaded         bool
+	Proven            bool // long-lived enough to be offloaded
 	Choice            Choice
 }
 

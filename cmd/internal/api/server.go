@@ -35,6 +35,7 @@ type Node interface {
 
 	Backends(service string) (iter.Seq[Backend], error)
 	Pools
+	Observer
 	Blocklist
 	Announcer
 
@@ -103,6 +104,7 @@ func routes(n Node) http.Handler {
 
 	mux.Handle("GET /v1/backends", list(func(r *http.Request) (iter.Seq[Backend], error) { return n.Backends(r.FormValue("service")) }))
 	poolRoutes(mux, n)
+	observerRoutes(mux, n)
 	blockRoutes(mux, n)
 	anycastRoutes(mux, n)
 

@@ -71,6 +71,7 @@ type Status struct {
 	Out              Traffic  `json:"out"`
 	Handoffs         uint64   `json:"handoffs"`
 	Drops            Drops    `json:"drops"` // of the workers, their sockets and XDP
+	Balance          Balance  `json:"balance"`
 	BPF              *BPF     `json:"bpf,omitempty"`
 	Offload          *Offload `json:"offload,omitempty"`
 	Anycast          *Anycast `json:"anycast,omitempty"`

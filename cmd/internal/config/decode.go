@@ -63,6 +63,7 @@ var (
 	nodeSection = section{name: "[node]", keys: []string{
 		"workers", "cpus", "interfaces", "engine", "steering", "offload", "offload_flows", "cpumap", "rebalance",
 		"buckets", "max_flows", "upstream_ports", "socket_buffer", "poller_cpus", "gso", "zero_copy",
+		"metrics", "pprof", "peer_metrics",
 	}}
 	serviceSection = section{
 		name: "[[service]]",

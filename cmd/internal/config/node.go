@@ -32,6 +32,7 @@ type Node struct {
 	Offload      spec.OffloadMode
 	OffloadFlows int
 	CPUMap       bool
+	Monitoring   Monitoring
 }
 
 const (
@@ -61,6 +62,7 @@ func (d *decoder) node(v *value) Node {
 		OffloadFlows: d.int(f["offload_flows"], spec.DefaultOffloadFlows, 1, spec.MaxOffloadFlows),
 		CPUMap:       d.bool(f["cpumap"], false),
 		Rebalance:    d.bool(f["rebalance"], true),
+		Monitoring:   d.monitoring(f),
 	}
 	if ports, ok := parsed(d, f["upstream_ports"], `a range such as "20000-59999"`, parsePorts); ok {
 		n.Workers.Ports = ports

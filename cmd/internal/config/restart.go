@@ -30,6 +30,9 @@ func (n *Node) Differences(other *Node) (keys []string) {
 		"offload":        n.Offload == other.Offload,
 		"offload_flows":  n.OffloadFlows == other.OffloadFlows,
 		"cpumap":         n.CPUMap == other.CPUMap,
+		"metrics":        n.Monitoring.Address == other.Monitoring.Address,
+		"pprof":          n.Monitoring.Pprof == other.Monitoring.Pprof,
+		"peer_metrics":   n.Monitoring.Peers == other.Monitoring.Peers,
 	} {
 		if !same {
 			keys = append(keys, key)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -62,6 +63,8 @@ type daemon struct {
 	tunnels  *tunnel.Set
 	api.Blocklist
 	anycast *announcer // nil without [anycast]
+
+	monitoring http.Handler
 
 	lifetime   context.Context // ends when the daemon stops
 	planners   []planner       // of a reload's first steps
@@ -121,6 +124,10 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.addAddresses(cfg, lock.Dir); err != nil {
 		return err
 	}
+	scrapes, err := d.listenForMetrics(ctx)
+	if err != nil {
+		return err
+	}
 	if err := d.startDatapath(); err != nil {
 		return err
 	}
@@ -152,6 +159,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	d.Log.Info("serving", "instance", d.Instance.Name, "version", d.Build.Version, "workers", workers,
 		"engine", d.node.Stats().Engine, "steering", d.steering(), "control", lock.Socket())
 	d.followHangups(ctx)
+	d.serveMetrics(scrapes)
 	d.undo = append(d.undo, api.Serve(control, d, d.Log))
 	return nil
 }

@@ -13,14 +13,16 @@ var errNoFlow = api.NotFound("that client has no flow now; `weir flow list` show
 
 func (d *daemon) Flows(filter stats.FlowFilter) (iter.Seq[api.Flow], error) {
 	return func(yield func(api.Flow) bool) {
-		d.node.Flows(filter)(func(f stats.Flow) bool {
-			return yield(api.Flow{
-				Service: f.Service, Client: f.Client, Listen: f.Listen, Upstream: f.Upstream, Backend: f.Backend,
-				Bucket: f.Bucket, Worker: f.Worker, AgeSeconds: seconds(f.Age), IdleSeconds: seconds(f.Idle),
-				Up: api.Traffic(f.Up), Down: api.Traffic(f.Down), Offloaded: f.Offloaded,
-			})
-		})
+		d.node.Flows(filter)(func(f stats.Flow) bool { return yield(describeFlow(f)) })
 	}, d.checkService(filter.Service)
+}
+
+func describeFlow(f stats.Flow) api.Flow {
+	return api.Flow{
+		Service: f.Service, Client: f.Client, Listen: f.Listen, Upstream: f.Upstream, Backend: f.Backend,
+		Bucket: f.Bucket, Worker: f.Worker, AgeSeconds: seconds(f.Age), IdleSeconds: seconds(f.Idle),
+		Up: api.Traffic(f.Up), Down: api.Traffic(f.Down), Offloaded: f.Offloaded,
+	}
 }
 
 func (d *daemon) KillFlows(filter stats.FlowFilter) (api.Killed, error) {

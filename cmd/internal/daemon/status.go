@@ -47,6 +47,7 @@ func (d *daemon) Status() (api.Status, error) {
 		out.Add(w.Out)
 		s.Handoffs += w.Handoffs
 	}
+	s.Balance = balance(&node, &kernel)
 	s.In, s.Out = api.Traffic(in), api.Traffic(out)
 	s.Anycast = d.anycastStatus()
 	if d.kernel != nil {

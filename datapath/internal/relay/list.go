@@ -36,6 +36,7 @@ func (r *Relay) List(b *Bucket, filter *stats.FlowFilter, worker int, into []sta
 			Upstream: netip.AddrPortFrom(source, u.port), Backend: f.backend.Netip(),
 			Bucket: int(b.ID), Worker: worker, Age: *r.Now - f.started, Idle: *r.Now - f.seen,
 			Up: f.up, Down: f.down, Offloaded: f.offload != 0, Choice: f.choice,
+			Proven: f.seen-f.started >= provenAge && f.up.Packets+f.down.Packets >= provenPackets,
 		})
 	})
 	return into
