@@ -189,6 +189,7 @@ struct exit {
 	__u32 mtu;
 	__u32 reserved;
 	__u32 devices[8]; /* a flow takes one of them; 0 for none */
+	__be32 gateways[8][4]; /* on each of devices; zero where the prefix is on the link */
 };
 MAP(exits, LPM_TRIE, struct prefix, struct exit, 16384, BPF_F_NO_PREALLOC);
 

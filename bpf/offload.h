@@ -145,7 +145,9 @@ INLINE long find_route(const struct packet *p, const struct path *path, __u32 si
 	return bpf_fib_lookup(p->ctx, fib, sizeof(*fib), 0);
 }
 
-/* As find_route, from the copy of the routes. It finds only the device. */
+/* As find_route, from the copy of the routes. It finds the device, and leaves
+ * the next hop in the scratch. Were the kernel to find that, a copy that is
+ * out of date would pair the old device with the new gateway. */
 INLINE long find_exit(const struct packet *p, const struct path *path, __u32 size, __u32 flow,
 		      __u32 *device)
 {
@@ -160,6 +162,17 @@ INLINE long find_exit(const struct packet *p, const struct path *path, __u32 siz
 	struct exit *exit = bpf_map_lookup_elem(&exits, to);
 	if (!exit || !(*device = exit->devices[flow % 8]))
 		return BPF_FIB_LKUP_RET_NOT_FWDED;
+
+	struct bpf_redir_neigh *hop = &p->scratch->neighbour;
+	__be32 *ip = hop->ipv6_nh;
+	__builtin_memcpy(ip, exit->gateways[flow % 8], 16);
+	if (!(ip[0] | ip[1] | ip[2] | ip[3]))
+		widen(ip, addrs + (p->v6 ? 4 : 1), p->v6);
+	hop->nh_family = AF_INET6;
+	if (!(ip[0] | ip[1]) && ip[2] == bpf_htonl(0xffff)) {
+		hop->nh_family = AF_INET;
+		hop->ipv4_nh = ip[3];
+	}
 	return size > exit->mtu ? BPF_FIB_LKUP_RET_FRAG_NEEDED : BPF_FIB_LKUP_RET_SUCCESS;
 }
 
@@ -337,7 +350,9 @@ INLINE int forward(const struct packet *p, struct counters *count)
 		emit(traced, FORWARDED);
 	if (p->hook == XDP)
 		return device == ((struct xdp_md *)p->ctx)->ingress_ifindex ? XDP_TX : XDP_REDIRECT;
-	return addressed ? bpf_redirect(device, 0) : bpf_redirect_neigh(device, NULL, 0, 0);
+	if (addressed)
+		return bpf_redirect(device, 0);
+	return bpf_redirect_neigh(device, &p->scratch->neighbour, sizeof(p->scratch->neighbour), 0);
 }
 
 INLINE int forward_xdp(struct xdp_md *ctx, struct scratch *s, struct counters *count)

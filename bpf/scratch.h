@@ -29,6 +29,7 @@ struct scratch {
 	__u64 guarded[3];
 	struct prefix prefix;
 	struct next_hop next_hop;
+	struct bpf_redir_neigh neighbour;
 
 	/* Classifying and steering. */
 	struct datagram datagram ALIGNED(8);

@@ -106,6 +106,7 @@ type weirExit struct {
 	Mtu      uint32
 	Reserved uint32
 	Devices  [8]uint32
+	Gateways [8][4]uint32
 }
 
 type weirFilter struct {

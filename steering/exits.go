@@ -17,7 +17,7 @@ import (
 // moment their old routes beside the new.
 const maxExits = 4096
 
-// readExits returns the device and MTU of each of a family's routes, learned
+// readExits returns the next hops and MTU of each of a family's routes, learned
 // path MTUs included. It fails where a table of prefixes cannot say the same.
 func readExits(f family) (map[bpf.Prefix]bpf.Exit, error) {
 	if err := checkRules(f); err != nil {
@@ -87,8 +87,9 @@ func exitOf(route *nl.RtMsg, a attrs, mtus map[uint32]uint32) (exit bpf.Exit) {
 		return exit
 	}
 	var devices []uint32
+	var gateways [][4]uint32
 	if device := a.uint32(unix.RTA_OIF); device != 0 && route.Flags&unix.RTNH_F_DEAD == 0 {
-		devices = append(devices, device)
+		devices, gateways = append(devices, device), append(gateways, gatewayOf(a))
 	}
 	for hops := a[unix.RTA_MULTIPATH]; len(hops) >= unix.SizeofRtNexthop; {
 		size := int(binary.NativeEndian.Uint16(hops))
@@ -97,6 +98,7 @@ func exitOf(route *nl.RtMsg, a attrs, mtus map[uint32]uint32) (exit bpf.Exit) {
 		}
 		if hops[2]&unix.RTNH_F_DEAD == 0 {
 			devices = append(devices, binary.NativeEndian.Uint32(hops[4:]))
+			gateways = append(gateways, gatewayOf(attributes(hops[unix.SizeofRtNexthop:size])))
 		}
 		hops = hops[size:]
 	}
@@ -107,8 +109,22 @@ func exitOf(route *nl.RtMsg, a attrs, mtus map[uint32]uint32) (exit bpf.Exit) {
 		exit.Mtu = mtus[devices[0]]
 	}
 	for i := range exit.Devices {
-		exit.Devices[i] = devices[i%len(devices)]
+		exit.Devices[i], exit.Gateways[i] = devices[i%len(devices)], gateways[i%len(devices)]
 		exit.Mtu = min(exit.Mtu, mtus[exit.Devices[i]])
 	}
 	return exit
+}
+
+// gatewayOf returns zeros for a next hop that has no gateway.
+func gatewayOf(a attrs) (words [4]uint32) {
+	raw := a[unix.RTA_GATEWAY]
+	if via := a[unix.RTA_VIA]; len(via) > 2 { // of the other family, which comes first
+		raw = via[2:]
+	}
+	gateway, _ := netip.AddrFromSlice(raw)
+	ip := gateway.As16()
+	for i := range words {
+		words[i] = binary.NativeEndian.Uint32(ip[4*i:])
+	}
+	return words
 }
