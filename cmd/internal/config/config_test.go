@@ -154,6 +154,7 @@ var faults = []struct{ source, want string }{
 	{with(`:53"]`, ":53\",\n{ address = \"192.0.2.3:53\", weight = 0 }]"), ":5: weight: 0 is not between 1 and 65535"},
 	{with(`:53"]`, `:53"`+strings.Repeat(`, ""`, spec.MaxBackends)+"]"), "4097 entries, but the limit is 4096"},
 	{minimal + `upstream_addresses = ["2001:db8::1"]`, ":5: upstream_addresses: backend 192.0.2.2:53 needs an IPv4 address"},
+	{with(`":53"`, `[":500", ":4500"]`) + `protocol = "ipsec"`, ":4: backends: 192.0.2.2:53 must have one of the service's ports"},
 	{minimal + "proxy_protocol = 2", `:5: proxy_protocol: want true, false, "every" or "first", not 2`},
 	{minimal + `deny = "192.0.2.7/24"`, "write 192.0.2.0/24 or 192.0.2.7"},
 	{minimal + `allow = []`, ":5: allow: the list is empty"},

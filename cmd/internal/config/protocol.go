@@ -103,3 +103,18 @@ func parseHex(s string) (string, error) {
 	}
 	return string(raw), nil
 }
+
+// ipsecPorts refuses a backend's port that the relay would pass over: on several
+// ports, an ipsec service sends each flow to the port of the same number.
+func (d *decoder) ipsecPorts(backends *value, s *spec.Service) {
+	ports := map[uint16]bool{}
+	for _, a := range s.Listen {
+		ports[a.Port()] = true
+	}
+	if s.Protocol != spec.IPsec || len(ports) < 2 {
+		return
+	}
+	if i := slices.IndexFunc(s.Backends, func(b spec.Backend) bool { return b.Host == "" && !ports[b.Address.Port()] }); i >= 0 {
+		d.failf(backends, "%v must have one of the service's ports, as each flow goes to the port it came to", s.Backends[i].Address)
+	}
+}

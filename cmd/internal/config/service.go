@@ -60,6 +60,7 @@ func (d *decoder) service(v *value, c *claims) spec.Service {
 	}
 	s.Proxy, s.Filter = d.proxy(f["proxy_protocol"]), d.filter(f)
 	d.quicLB(f, &s)
+	d.ipsecPorts(f["backends"], &s)
 	d.pool(f, &s)
 	return s
 }
