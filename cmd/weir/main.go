@@ -37,7 +37,7 @@ func newApp() *cli.App {
 			runCommand(), checkCommand(), statusCommand(), reloadCommand(), workerCommand(), bucketCommand(),
 			backendCommand(), flowCommand(), peerCommand(), blockCommand(), nodeCommand(), anycastCommand(),
 
-			explainCommand(), traceCommand(), demoCommand(), versionCommand(), speakerCommand(),
+			explainCommand(), traceCommand(), demoCommand(), versionCommand(), completionCommand(), manCommand(), speakerCommand(),
 		},
 		HideHelpCommand: true,
 		ExitErrHandler:  func(*cli.Context, error) {}, // run reports

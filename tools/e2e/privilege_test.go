@@ -146,6 +146,7 @@ func limited(t *testing.T, controller string, v1, v2 [2]string) []string {
 	t.Cleanup(func() {
 		labtest.Eventually(t, "the cgroup to empty", func() bool { return unix.Rmdir(dir) == nil })
 	})
+	labtest.Must(t, os.Chmod(dir, 0o755)) // weir reads its limits
 	labtest.Need(t, "the "+controller+" controller in a child cgroup", os.WriteFile(filepath.Join(dir, limit[0]), []byte(limit[1]), 0))
 	return []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(dir, "cgroup.procs")}
 }
