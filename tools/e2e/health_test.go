@@ -84,6 +84,9 @@ func TestProbesAgainstRealServers(t *testing.T) {
 			"--pidfile="+filepath.Join(r.dir, "turn.pid"), "--userdb="+filepath.Join(r.dir, "turn.db")), "")
 		r.spawn(r.Backends, exec.Command(labtest.NeedProgram(t, "dnsmasq"), "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts",
 			"--bind-interfaces", "--listen-address="+alive.String(), "--address=/who.example/192.0.2.99"), "started")
+		r.spawn(r.Backends, exec.Command(labtest.NeedProgram(t, "dnsdist"), "--supervised", "--disable-syslog", "-C", r.write("dnsdist.conf",
+			fmt.Sprintf(`setSecurityPollSuffix("") setLocal("%v:54") setACL({"%v"}) setProxyProtocolACL({"%[2]v"}) addAction(AllRule(), SpoofAction("192.0.2.99"))`,
+				alive, v4.VIPs[1]))), "Listening on")
 		identity, err := quicfile.NewIdentity()
 		r.must(err)
 		stop, err := identity.Serve(r.listen(r.Backends, v6.Backends[0], 443).UDPConn)
@@ -106,6 +109,8 @@ func TestProbesAgainstRealServers(t *testing.T) {
 			{"root", at(53, alive, dead), "protocol = 'dns'", ""},
 			{"name", at(53, alive, dead), probing("probe = 'dns'", "name = 'who.example'"), ""},
 			{"foreign", at(53, alive, dead), probing("probe = 'dns'", "name = 'other.example'"), "DNS answer REFUSED"},
+			// dnsdist wants the header, and answers only that source.
+			{"proxy", at(54, alive, dead), "protocol = 'dns'\nproxy_protocol = true\nupstream_addresses = " + list(v4.VIPs[1]), ""},
 			{"quic", at(443, v6.Backends[:2]...), "protocol = 'quic'", ""},
 			{"wireguard", at(wgPort, alive), "health = { probe = 'wireguard', public_key = " + quote(server.public()) +
 				", private_key_file = " + quote(r.keyFile(prober)) + ", preshared_key_file = " + quote(r.keyFile(server.key)) + " }", ""},

@@ -144,6 +144,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 	d.undo = append(d.undo, d.tunnels.Close)
+	d.pools.Follow()
 	d.startBalancer(ctx)
 	cfg.Tunnels = nil // the datapath has the peers now
 	settleMemory()

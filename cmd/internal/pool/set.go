@@ -63,6 +63,7 @@ type Set struct {
 	saving sync.Mutex
 
 	mu        sync.Mutex
+	following bool
 	wanted    []spec.Service
 	services  []*service // as the datapath has them
 	drains    map[Ref]drain
@@ -94,8 +95,17 @@ func Start(ctx context.Context, services []spec.Service, o Options) (*Set, error
 		s.cancel()
 		return nil, err
 	}
-	s.running.Go(s.follow)
 	return s, nil
+}
+
+// Follow starts the probes, and keeps the datapath up to date from here on.
+// Call it once the node has bound its ports, which a probe could otherwise take.
+func (s *Set) Follow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.following = true
+	s.syncWatches()
+	s.running.Go(s.follow)
 }
 
 // Close stops changing the datapath, and leaves it serving.
@@ -185,10 +195,12 @@ func (s *Set) reconcile() error {
 	for _, v := range next {
 		s.logHealth(old[v.Name], v)
 	}
-	s.syncWatches()
+	if s.following {
+		s.syncWatches()
+		s.From = Memory{}
+	}
 	s.syncResolvers()
 	s.publish()
-	s.From = Memory{}
 	return nil
 }
 

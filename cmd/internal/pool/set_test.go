@@ -65,6 +65,7 @@ func start(t *testing.T, dir string, services []spec.Service, from Memory) (*Set
 	s, err := Start(t.Context(), services, Options{Datapath: r, Monitor: monitor, Saved: saved, Log: log, From: from})
 	labtest.Must(t, err)
 	t.Cleanup(s.Close)
+	s.Follow()
 	return s, r
 }
 
