@@ -241,9 +241,9 @@ func (r *Ring) Reap(into []CQE) []CQE {
 }
 
 // Relax is one step of a wait for the poller. The poller may share the
-// caller's CPU, so a wait that lasts gives the CPU away now and then.
+// caller's CPU, so a wait that lasts gives the CPU away, ever more rarely.
 func Relax(spins int) {
-	if spins%16384 == 16383 {
+	if spins >= 1<<14 && spins&(spins-1) == 0 {
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 }
