@@ -23,6 +23,8 @@ type attachment struct {
 	xdp   link.Link
 	tc    io.Closer
 	mac   *ebpf.Map // the XDP program's device_mac
+	// The programs are kept to be put back after a failed upgrade.
+	xdpProgram, tcProgram *ebpf.Program
 }
 
 func (a *attachment) detach() error {
@@ -33,7 +35,7 @@ func (a *attachment) detach() error {
 	if a.tc != nil {
 		errs = append(errs, a.tc.Close())
 	}
-	return errors.Join(append(errs, a.mac.Close())...)
+	return errors.Join(append(errs, a.mac.Close(), a.xdpProgram.Close(), a.tcProgram.Close())...)
 }
 
 var errXDPTaken = errors.New("it has another program's XDP, which weir does not replace")
@@ -131,7 +133,7 @@ func (k *Kernel) attachXDP(a *attachment, mode link.XDPAttachFlags) error {
 	if err != nil {
 		return err
 	}
-	defer program.Close()
+	a.keepXDP(program)
 	l, err := link.AttachXDP(link.XDPOptions{Program: program, Interface: a.index, Flags: mode})
 	var errno unix.Errno
 	switch {
@@ -151,8 +153,13 @@ func (k *Kernel) forwardInXDP(a *attachment) error {
 	if err != nil {
 		return err
 	}
-	defer program.Close()
+	a.keepXDP(program)
 	return a.xdp.Update(program)
+}
+
+func (a *attachment) keepXDP(program *ebpf.Program) {
+	_ = a.xdpProgram.Close()
+	a.xdpProgram = program
 }
 
 // Offloading reports whether any attached interface forwards offloaded flows.

@@ -17,6 +17,7 @@ import (
 
 	"weir/bpf"
 	"weir/internal/drop"
+	"weir/internal/handover"
 	"weir/internal/inet"
 	"weir/internal/spec"
 	"weir/internal/stats"
@@ -35,6 +36,10 @@ type Config struct {
 	// stack on the CPU of the worker that owns it.
 	CPUs []int
 	Log  *slog.Logger
+	// From, if set, is another process's Kernel, and Files its descriptors.
+	// Load then takes its interfaces and its PinDir over.
+	From  *Handover
+	Files *handover.Files
 }
 
 func (c *Config) check() error {
@@ -65,6 +70,7 @@ type Kernel struct {
 
 	mu          sync.Mutex
 	listeners   map[netip.AddrPort]int // to their block of sockets
+	groups      map[netip.AddrPort]int // to one of their sockets, which is the caller's
 	freeBlocks  []int
 	tunnels     map[int]*tunnel
 	firewall    firewall
@@ -82,13 +88,16 @@ func Load(c Config) (_ *Kernel, err error) {
 	if err := c.check(); err != nil {
 		return nil, err
 	}
-	k := &Kernel{config: c, listeners: map[netip.AddrPort]int{}, tunnels: map[int]*tunnel{}}
+	k := &Kernel{config: c, listeners: map[netip.AddrPort]int{}, groups: map[netip.AddrPort]int{}, tunnels: map[int]*tunnel{}}
 	defer func() {
 		if err != nil {
 			_ = k.Close()
 		}
 	}()
 	if k.objects, err = newObjects(&c); err != nil {
+		return nil, err
+	}
+	if err := k.inheritMaps(); err != nil {
 		return nil, err
 	}
 	if k.socket, err = k.objects.program("weir_socket", nil, nil); err != nil {
@@ -108,6 +117,9 @@ func Load(c Config) (_ *Kernel, err error) {
 		if k.offload, err = newOffloadTable(k.objects, c.OffloadFlows); err != nil {
 			return nil, err
 		}
+	}
+	if c.From != nil {
+		return k, k.inheritAttachments()
 	}
 	if err := k.objects.pinAll(c.PinDir); err != nil {
 		k.fallBack("pinned maps", "unpinned maps", err.Error())

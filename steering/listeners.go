@@ -41,6 +41,13 @@ func (k *Kernel) addListener(addr netip.AddrPort, tunnel int, sockets []int) (er
 			return err
 		}
 	}
+	if from := k.config.From; from != nil {
+		block, inherited := from.Blocks[addr]
+		if !inherited {
+			return errors.New("the running process does not steer it")
+		}
+		return k.noteListener(addr, tunnel, block, sockets[0])
+	}
 	block := len(k.listeners)
 	if n := len(k.freeBlocks); n > 0 {
 		block, k.freeBlocks = k.freeBlocks[n-1], k.freeBlocks[:n-1]
@@ -56,14 +63,23 @@ func (k *Kernel) addListener(addr netip.AddrPort, tunnel int, sockets []int) (er
 			return fmt.Errorf("worker %d's socket: %w", w, err)
 		}
 	}
-	// The program belongs to the whole group.
-	if err := unix.SetsockoptInt(sockets[0], unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_EBPF, k.socket.FD()); err != nil {
+	if err := k.steerGroup(sockets[0]); err != nil {
 		return fmt.Errorf("attach the program: %w", err)
 	}
+	return k.noteListener(addr, tunnel, block, sockets[0])
+}
+
+// steerGroup attaches the program to all sockets that share socket's address.
+func (k *Kernel) steerGroup(socket int) error {
+	return unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_EBPF, k.socket.FD())
+}
+
+func (k *Kernel) noteListener(addr netip.AddrPort, tunnel, block, socket int) error {
+	first := uint32(block * k.config.Workers)
 	if err := k.objects.maps["listeners"].Put(endpoint(addr), &bpf.Listener{FirstSocket: first, Tunnel: uint32(tunnel)}); err != nil {
 		return err
 	}
-	k.listeners[addr] = block
+	k.listeners[addr], k.groups[addr] = block, socket
 	return nil
 }
 
@@ -87,6 +103,7 @@ func (k *Kernel) RemoveListener(addr netip.AddrPort) error {
 		return fmt.Errorf("stop steering %s: %w", addr, err)
 	}
 	delete(k.listeners, addr)
+	delete(k.groups, addr)
 	k.freeBlock(block)
 	return nil
 }

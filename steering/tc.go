@@ -14,16 +14,20 @@ import (
 // attachTCX is a variable so that tests can be a kernel without tcx.
 var attachTCX = link.AttachTCX
 
-func (k *Kernel) attachTC(a *attachment) error {
+func (k *Kernel) loadTC(a *attachment) (err error) {
 	var on []string
 	if a.xdp == nil {
 		on = append(on, "classifying")
 	}
-	program, err := k.objects.program("weir_tc", on, nil)
-	if err != nil {
+	a.tcProgram, err = k.objects.program("weir_tc", on, nil)
+	return err
+}
+
+func (k *Kernel) attachTC(a *attachment) error {
+	if err := k.loadTC(a); err != nil {
 		return err
 	}
-	defer program.Close()
+	program := a.tcProgram
 	l, err := attachTCX(link.TCXOptions{Interface: a.index, Program: program, Attach: ebpf.AttachTCXIngress})
 	if err == nil {
 		a.tc = l
@@ -65,24 +69,32 @@ func (c *clsact) attach(o *objects, device int, program *ebpf.Program, instance 
 		return err
 	}
 	defer caller.Close()
-	qdisc := &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: device, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
+	qdisc := clsactQdisc(device)
 	if err := netlink.QdiscAdd(qdisc); err == nil {
 		c.qdisc = qdisc
 	} else if !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	filter := &netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{
-			LinkIndex: device, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL,
-			Priority: filterPriority, Handle: crc32.ChecksumIEEE([]byte(instance))>>1 | 1,
-		},
-		Fd: caller.FD(), Name: "weir", DirectAction: true,
-	}
+	filter := clsactFilter(device, crc32.ChecksumIEEE([]byte(instance))>>1|1)
+	filter.Fd = caller.FD()
 	if err := netlink.FilterReplace(filter); err != nil {
 		return err
 	}
 	c.filter = filter
 	return nil
+}
+
+func clsactQdisc(device int) netlink.Qdisc {
+	return &netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: device, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}
+}
+
+func clsactFilter(device int, handle uint32) *netlink.BpfFilter {
+	return &netlink.BpfFilter{
+		FilterAttrs: netlink.FilterAttrs{
+			LinkIndex: device, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_ALL, Priority: filterPriority, Handle: handle,
+		},
+		Fd: -1, Name: "weir", DirectAction: true,
+	}
 }
 
 // Close removes the filter, and the qdisc if it is ours and now empty.

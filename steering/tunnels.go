@@ -14,9 +14,22 @@ import (
 )
 
 // tunnel is one TUN device's routes. Its program lives as long as the device.
-type tunnel struct{ hosts, prefixes *ebpf.Map }
+type tunnel struct {
+	hosts, prefixes *ebpf.Map
+	program         *ebpf.Program
+	queue           int // the caller's
+}
+
+func (t *tunnel) maps() map[string]*ebpf.Map {
+	return map[string]*ebpf.Map{"hosts": t.hosts, "prefixes": t.prefixes}
+}
+
+func (t *tunnel) steer() error {
+	return unix.IoctlSetPointerInt(t.queue, unix.TUNSETSTEERINGEBPF, t.program.FD())
+}
 
 func (t *tunnel) close() {
+	_ = t.program.Close()
 	for _, m := range []*ebpf.Map{t.hosts, t.prefixes} {
 		if m != nil {
 			_ = m.Unpin() // Close and the next Load remove a pin that stays
@@ -63,8 +76,8 @@ func (k *Kernel) AddTunnel(id, queue int) error {
 	if id < 1 || id > spec.MaxTunnels || k.tunnels[id] != nil {
 		return fmt.Errorf("steer tunnel %d: want an unused number from 1 to %d", id, spec.MaxTunnels)
 	}
-	t := new(tunnel)
-	if err := k.addTunnel(t, id, queue); err != nil {
+	t := &tunnel{queue: queue}
+	if err := k.addTunnel(t, id); err != nil {
 		t.close()
 		return fmt.Errorf("steer tunnel %d: %w", id, err)
 	}
@@ -72,7 +85,7 @@ func (k *Kernel) AddTunnel(id, queue int) error {
 	return nil
 }
 
-func (k *Kernel) addTunnel(t *tunnel, id, queue int) (err error) {
+func (k *Kernel) addTunnel(t *tunnel, id int) (err error) {
 	if err := k.mapIndexes(); err != nil {
 		return err
 	}
@@ -82,18 +95,19 @@ func (k *Kernel) addTunnel(t *tunnel, id, queue int) (err error) {
 	if t.prefixes, err = newMap(k.objects.spec.Maps["prefixes"]); err != nil {
 		return err
 	}
-	own := map[string]*ebpf.Map{"hosts": t.hosts, "prefixes": t.prefixes}
-	for name, m := range own {
+	k.pinTunnel(t, id)
+	if t.program, err = k.objects.program("weir_tun", nil, t.maps()); err != nil || k.config.From != nil {
+		return err
+	}
+	return t.steer()
+}
+
+func (k *Kernel) pinTunnel(t *tunnel, id int) {
+	for name, m := range t.maps() {
 		if err := k.objects.pin(fmt.Sprintf("%s_%d", name, id), m); err != nil {
 			k.config.Log.Warn("a tunnel's map is not pinned", "error", err)
 		}
 	}
-	program, err := k.objects.program("weir_tun", nil, own)
-	if err != nil {
-		return err
-	}
-	defer program.Close()
-	return unix.IoctlSetPointerInt(queue, unix.TUNSETSTEERINGEBPF, program.FD())
 }
 
 // RemoveTunnel forgets a tunnel and its routes.

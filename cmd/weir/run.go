@@ -45,8 +45,8 @@ func runCommand() *cli.Command {
 }
 
 // configLoader returns the function that reads the configuration, at the start
-// and at each reload.
-func configLoader(c *cli.Context) (func() (*config.Config, error), error) {
+// and at each reload. After an upgrade, the start has the running configuration.
+func configLoader(c *cli.Context, running *config.Source) (func() (*config.Config, error), error) {
 	path := c.String("config")
 	inline := slices.IndexFunc(inlineFlags, c.IsSet)
 	switch {
@@ -78,6 +78,11 @@ func configLoader(c *cli.Context) (func() (*config.Config, error), error) {
 		RunHooks:   c.Bool("run-hooks"),
 	}
 	return func() (*config.Config, error) {
+		if source := running; source != nil {
+			running = nil
+			source.Restore(&host)
+			return source.Load(path, flags, host)
+		}
 		// The rest stays as it was, or the defaults of [node] could shift.
 		if now, err := config.ProbeHost(); err == nil {
 			host.Addresses = now.Addresses
@@ -94,10 +99,17 @@ func runDaemon(c *cli.Context) (err error) {
 	defer stop()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+	upgrades := make(chan os.Signal, 1)
+	signal.Notify(upgrades, syscall.SIGUSR2)
 	// Losing the log's reader must not end the forwarding.
 	// Unlike signal.Ignore, this is not inherited by hooks.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
+	from, err := daemon.FindPredecessor(build())
+	if err != nil {
+		return err
+	}
+	defer func() { from.Fail(err) }()
 	instance, err := chosenInstance(c)
 	if err != nil {
 		return err
@@ -107,7 +119,7 @@ func runDaemon(c *cli.Context) (err error) {
 		return err
 	}
 	defer flush()
-	load, err := configLoader(c)
+	load, err := configLoader(c, from.Running())
 	if err != nil {
 		return err
 	}
@@ -116,7 +128,7 @@ func runDaemon(c *cli.Context) (err error) {
 		return err
 	}
 	fitLimits(cfg, log)
-	if path := c.String("cpu-profile"); path != "" {
+	if path := c.String("cpu-profile"); path != "" && from == nil {
 		finish, failure := startProfile(path)
 		if failure != nil {
 			return fmt.Errorf("start the CPU profile: %w", failure)
@@ -132,6 +144,8 @@ func runDaemon(c *cli.Context) (err error) {
 		StateDir: cmp.Or(c.String("state-dir"), instance.StateDir()),
 		Load:     load,
 		Hangups:  hangups,
+		Upgrades: upgrades,
+		From:     from,
 
 		SpeakerArgs: speakerArgs(c),
 	})

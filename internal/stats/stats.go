@@ -26,9 +26,9 @@ func (t *Traffic) Add(other Traffic) {
 
 // Fallback is a feature that the node does without.
 type Fallback struct {
-	Feature string // what was wanted, such as "io_uring"
-	Using   string // what stands in for it
-	Cause   string
+	Feature string `json:"feature"` // what was wanted, such as "io_uring"
+	Using   string `json:"using"`   // what stands in for it
+	Cause   string `json:"cause"`   // the names are part of the hand-over format
 }
 
 // Node is a snapshot of the datapath.

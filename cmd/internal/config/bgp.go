@@ -138,7 +138,7 @@ func (d *decoder) password(inline, file *value) string {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(filepath.Dir(file.at.File), path)
 		}
-		raw, err := text.ReadFile(path, 1<<20)
+		raw, err := d.host.readFile(path, 1<<20)
 		if err == nil {
 			password, _, err = text.Decode(raw)
 		}

@@ -23,6 +23,7 @@ type Config struct {
 	Tunnels  []Tunnel
 	Anycast  *spec.Anycast // nil without the table
 	Limits   Limits        // that the defaults were fitted to
+	Source   *Source
 }
 
 // Warnings lists the lines that are accepted but not acted on.
@@ -36,10 +37,13 @@ func (c *Config) Warnings() (all text.Problems) {
 // Load reads the file at path, if there is one, and the tunnels' files, and
 // lays flags over them. What is wrong in them comes back as text.Problems.
 func Load(path string, flags Flags, host Host) (*Config, error) {
+	if host.shelf == nil {
+		host.shelf = &shelf{files: map[string][]byte{}}
+	}
 	if path == "" {
 		return decode(newTable("", text.Place{}), flags, host)
 	}
-	raw, err := text.ReadFile(path, maxFileSize)
+	raw, err := host.readFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +99,7 @@ func decode(root *value, flags Flags, host Host) (*Config, error) {
 	flags.overlay(root)
 	d := decoder{host: host}
 	top := d.table(root, topSection)
-	c := &Config{File: root.at.File, Limits: host.Limits, Node: d.node(top["node"])}
+	c := &Config{File: root.at.File, Limits: host.Limits, Source: host.source(), Node: d.node(top["node"])}
 	claimed := &claims{names: map[string]text.Place{}, listeners: map[netip.AddrPort]text.Place{}}
 	for _, v := range d.list(top["service"], 0, spec.MaxListeners) {
 		c.Services = append(c.Services, d.service(v, claimed))

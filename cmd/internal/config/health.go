@@ -188,7 +188,7 @@ func (d *decoder) keyFile(v *value) (key spec.Key) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(filepath.Dir(v.at.File), path)
 	}
-	raw, err := text.ReadFile(path, 1<<20)
+	raw, err := d.host.readFile(path, 1<<20)
 	var content string
 	if err == nil {
 		content, _, err = text.Decode(raw)

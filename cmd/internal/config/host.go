@@ -22,6 +22,8 @@ type Host struct {
 	Ports     spec.PortRange
 	Addresses []netip.Addr
 	IPv6      bool
+
+	shelf *shelf // during a Load
 }
 
 // ProbeHost looks at this machine. It needs no privilege.

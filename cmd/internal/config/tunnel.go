@@ -51,7 +51,7 @@ func (d *decoder) tunnel(source *value) (t Tunnel, ok bool) {
 		path = filepath.Join(filepath.Dir(source.at.File), path)
 	}
 	var err error
-	if t.File, err = wgconf.Load(path); err == nil {
+	if t.File, err = d.host.readTunnel(path); err == nil {
 		t.Name, err = wgconf.InterfaceName(path)
 	}
 	if problems, ok := errors.AsType[text.Problems](err); ok {

@@ -51,7 +51,7 @@ func (d *daemon) addAddresses(cfg *config.Config, runDir string) error {
 		return nil
 	}
 	a := &announcer{config: *cfg.Anycast, evidence: &evidence{d: d}}
-	node, err := anycast.New(a.config, anycast.Options{Owner: runDir, SpeakerArgs: d.SpeakerArgs, Host: a.evidence, Log: d.Log})
+	node, err := d.newAnycast(a, anycast.Options{Owner: runDir, SpeakerArgs: d.SpeakerArgs, Host: a.evidence, Log: d.Log})
 	if err != nil {
 		return err
 	}

@@ -19,12 +19,12 @@ import (
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/block"
 	"weir/cmd/internal/config"
+	"weir/cmd/internal/door"
 	"weir/cmd/internal/health"
 	"weir/cmd/internal/instance"
 	"weir/cmd/internal/pool"
 	"weir/cmd/internal/state"
 	"weir/cmd/internal/tunnel"
-	"weir/cmd/internal/unixsock"
 	"weir/datapath"
 	"weir/internal/inet"
 	"weir/internal/stats"
@@ -43,6 +43,9 @@ type Options struct {
 	Load    func() (*config.Config, error) // reads the configuration again
 	Hangups <-chan os.Signal               // each asks for a reload
 
+	Upgrades <-chan os.Signal // each asks for an upgrade
+	From     *Predecessor     // nil unless this process is to take another's place
+
 	SpeakerArgs []string // with which this program calls anycast.Speak
 }
 
@@ -53,6 +56,14 @@ type daemon struct {
 	settings   config.Node
 	started    time.Time
 	fallbacks  []stats.Fallback // our own; steering and the datapath list theirs
+
+	binary string         // what an upgrade starts
+	source *config.Source // of the running configuration; a reload replaces it
+	key    inet.Key
+	lock   *instance.Lock
+	door   *door.Door
+	orders chan upgradeOrder
+	hungUp atomic.Bool // a signal's reload is under way
 
 	kernel   *steering.Kernel // nil without eBPF
 	node     *datapath.Node
@@ -74,35 +85,48 @@ type daemon struct {
 }
 
 // Run serves cfg until ctx ends or a worker fails, and leaves nothing behind.
-// It takes cfg over.
+// After an upgrade it leaves everything, and the process must end. It takes cfg over.
 func Run(ctx context.Context, cfg *config.Config, o Options) error {
-	d := &daemon{Options: o, settings: cfg.Node}
+	d := &daemon{Options: o, settings: cfg.Node, source: cfg.Source, orders: make(chan upgradeOrder)}
 	defer func() {
 		for _, undo := range slices.Backward(d.undo) {
 			undo()
 		}
 	}()
 	if err := d.start(ctx, cfg); err != nil {
+		if d.From != nil {
+			d.undo = nil // all of it is still the predecessor's
+		}
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		d.Log.Info("stopping", "cause", context.Cause(ctx))
-		d.withdraw()
-		return nil
-	case err := <-d.node.Failed():
-		return err
-	case err := <-d.tunnels.Failed():
-		return err
+	for {
+		order := upgradeOrder{timeout: UpgradeTimeout}
+		select {
+		case <-ctx.Done():
+			d.Log.Info("stopping", "cause", context.Cause(ctx))
+			d.notify(stopping)
+			d.withdraw()
+			return nil
+		case err := <-d.node.Failed():
+			return err
+		case err := <-d.tunnels.Failed():
+			return err
+		case <-d.Upgrades:
+		case order = <-d.orders:
+		}
+		if d.upgrade(ctx, order) {
+			return nil
+		}
 	}
 }
 
 func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
-	lock, err := d.Instance.Lock()
+	err := d.takePlace()
 	if err != nil {
 		return err
 	}
-	d.undo = append(d.undo, lock.Release)
+	lock := d.lock
+	d.undo, d.planners = append(d.undo, lock.Release), append(d.planners, d.keepSource)
 	if d.saved, err = state.Open(d.StateDir); err != nil {
 		return err
 	}
@@ -124,7 +148,7 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.addAddresses(cfg, lock.Dir); err != nil {
 		return err
 	}
-	scrapes, err := d.listenForMetrics(ctx)
+	scrapes, err := d.listenForMetrics()
 	if err != nil {
 		return err
 	}
@@ -139,34 +163,59 @@ func (d *daemon) start(ctx context.Context, cfg *config.Config) error {
 	if err := d.startServices(ctx, cfg); err != nil {
 		return err
 	}
-	d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, tunnel.Options{Datapath: d.node, UAPIDir: d.UAPIDir, RunDir: lock.Dir, Log: d.Log})
-	if err != nil {
+	if err := d.startTunnels(ctx, cfg); err != nil {
 		return err
 	}
-	d.undo = append(d.undo, d.tunnels.Close)
+	if err := d.takeOver(); err != nil {
+		return err
+	}
 	d.pools.Follow()
 	d.startBalancer(ctx)
 	cfg.Tunnels = nil // the datapath has the peers now
-	settleMemory()
+	if d.From == nil {
+		settleMemory()
+	}
 	if err := d.announce(); err != nil {
 		return err
 	}
 
-	control, err := unixsock.Listen(lock.Socket())
+	control, err := d.door.Unix(lock.Socket())
 	if err != nil {
 		return err
 	}
-	d.started = time.Now()
+	if d.From == nil {
+		d.started = time.Now()
+	} else if err := d.commit(ctx); err != nil {
+		return err
+	}
 	d.Log.Info("serving", "instance", d.Instance.Name, "version", d.Build.Version, "workers", workers,
 		"engine", d.node.Stats().Engine, "steering", d.steering(), "control", lock.Socket())
 	d.followHangups(ctx)
 	d.serveMetrics(scrapes)
 	d.undo = append(d.undo, api.Serve(control, d, d.Log))
+	d.notify(ready)
 	return nil
+}
+
+func (d *daemon) startTunnels(ctx context.Context, cfg *config.Config) (err error) {
+	o := tunnel.Options{Datapath: d.node, UAPIDir: d.UAPIDir, RunDir: d.lock.Dir, Door: d.door, Log: d.Log}
+	if d.From != nil {
+		d.tunnels, err = tunnel.Adopt(d.From.Tunnels, o)
+	} else {
+		d.tunnels, err = tunnel.Start(ctx, cfg.Tunnels, o)
+	}
+	if err == nil {
+		d.undo = append(d.undo, d.tunnels.Close)
+	}
+	return err
 }
 
 func (d *daemon) startDatapath() (err error) {
 	c := datapath.Config{Workers: d.settings.Workers, Key: inet.NewKey(), Log: d.Log}
+	if d.From != nil {
+		c.Key, c.Predecessor = d.From.Key, d.From.conn
+	}
+	d.key = c.Key
 	if err := d.loadKernel(c.Key); err != nil {
 		return err
 	}
@@ -188,6 +237,9 @@ func (d *daemon) startDatapath() (err error) {
 
 func (d *daemon) startBalancer(ctx context.Context) {
 	d.balancer = steering.NewBalancer(d.node, len(d.settings.Workers.CPUs), d.Log)
+	if d.From != nil {
+		d.balancer.Restore(d.From.Orders)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	running.Go(func() { d.balancer.Run(ctx, d.settings.Rebalance) })

@@ -20,17 +20,20 @@ func (d *daemon) loadKernel(key inet.Key) error {
 	if s.Steering == config.SteeringHash {
 		return nil
 	}
-	for _, name := range s.Interfaces {
-		if _, err := netlink.LinkByName(name); err != nil {
-			return fmt.Errorf("find interface %s: %w; `ip link` lists them", name, err)
-		}
-	}
 	c := steering.Config{Workers: len(s.Workers.CPUs), Buckets: s.Workers.Buckets, Key: key, PinDir: d.PinDir, Log: d.Log}
 	if len(s.Interfaces) > 0 {
 		c.Offload, c.OffloadFlows = s.Offload, s.OffloadFlows
 	}
 	if s.CPUMap {
 		c.CPUs = s.Workers.CPUs
+	}
+	if d.From != nil {
+		return d.inheritKernel(c)
+	}
+	for _, name := range s.Interfaces {
+		if _, err := netlink.LinkByName(name); err != nil {
+			return fmt.Errorf("find interface %s: %w; `ip link` lists them", name, err)
+		}
 	}
 	// Load replaces the pins it finds, and daemons that differ only in
 	// --run-dir have the same directory for them.
@@ -55,12 +58,14 @@ func (d *daemon) loadKernel(key inet.Key) error {
 	if release, err := holdDir(c.PinDir); err == nil {
 		d.undo = append(d.undo, release)
 	}
-	d.undo = append(d.undo, func() {
-		if err := k.Close(); err != nil {
-			d.Log.Warn("could not unload eBPF", "error", err)
-		}
-	})
+	d.undo = append(d.undo, d.closeKernel)
 	return d.attach()
+}
+
+func (d *daemon) closeKernel() {
+	if err := d.kernel.Close(); err != nil {
+		d.Log.Warn("could not unload eBPF", "error", err)
+	}
 }
 
 // holdDir locks a directory until release is called or the process ends.

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"net"
@@ -20,12 +19,12 @@ import (
 const stallLimit = 10 * time.Second
 
 // listenForMetrics returns nil if the node has no metrics address.
-func (d *daemon) listenForMetrics(ctx context.Context) (net.Listener, error) {
+func (d *daemon) listenForMetrics() (net.Listener, error) {
 	address := d.settings.Monitoring.Address
 	if address == "" {
 		return nil, nil //nolint:nilnil // see above
 	}
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	l, err := d.door.TCP(address)
 	if err != nil {
 		return nil, fmt.Errorf("serve metrics: %w; `ss -tlpn` shows who has the port", err)
 	}

@@ -21,7 +21,11 @@ import (
 const maxDrainTimeout = 365 * 24 * time.Hour
 
 func (d *daemon) startServices(ctx context.Context, cfg *config.Config) (err error) {
-	d.pools, err = pool.Start(ctx, cfg.Services, pool.Options{Datapath: d.node, Monitor: d.monitor, Saved: d.saved, Log: d.Log})
+	o := pool.Options{Datapath: d.node, Monitor: d.monitor, Saved: d.saved, Log: d.Log}
+	if d.From != nil {
+		o.From = d.From.Pools
+	}
+	d.pools, err = pool.Start(ctx, cfg.Services, o)
 	if err != nil {
 		return adviseOnListener(err)
 	}

@@ -37,7 +37,9 @@ func (d *daemon) followHangups(ctx context.Context) {
 			case <-ctx.Done():
 				return
 			case <-d.Hangups:
+				d.hungUp.Store(true)
 				_, _ = d.Reload(api.ReloadRequest{}) // it logs the outcome
+				d.hungUp.Store(false)
 			}
 		}
 	})
@@ -47,6 +49,10 @@ func (d *daemon) followHangups(ctx context.Context) {
 // Reload reads the configuration again and applies it, whole or not at all.
 func (d *daemon) Reload(r api.ReloadRequest) (api.Reload, error) {
 	defer d.tunnels.Hold()() // which also makes reloads take turns
+	if !r.DryRun {
+		d.notifyReloading()
+		defer d.notify(ready)
+	}
 	result, err := d.reload(d.lifetime, r.DryRun)
 	if r.DryRun {
 		return result, err

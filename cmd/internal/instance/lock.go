@@ -94,11 +94,7 @@ func (l *Lock) acquire(name string) error {
 		return fmt.Errorf("lock %s: %w", l.file.Name(), fs.ErrNotExist)
 	}
 	l.owned = max(l.owned, owned)
-	if err := l.file.Truncate(0); err != nil {
-		return err
-	}
-	_, err = l.file.WriteAt(fmt.Appendf(nil, "%d %d\n", os.Getpid(), l.owned), 0)
-	return err
+	return l.Sign()
 }
 
 // Release removes the lock, and the directories made for it if they are empty.

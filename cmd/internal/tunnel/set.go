@@ -15,6 +15,7 @@ import (
 
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/config"
+	"weir/cmd/internal/door"
 	"weir/cmd/internal/link"
 	"weir/cmd/internal/text"
 	"weir/cmd/internal/wgconf"
@@ -38,6 +39,7 @@ type Options struct {
 	Datapath Datapath
 	UAPIDir  string // empty: where wg looks, or failing that RunDir
 	RunDir   string
+	Door     *door.Door
 	Log      *slog.Logger
 }
 

@@ -6,8 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"weir/cmd/internal/door"
 	"weir/cmd/internal/uapi"
-	"weir/cmd/internal/unixsock"
 	"weir/internal/stats"
 )
 
@@ -15,10 +15,10 @@ import (
 const wgDir = "/var/run/wireguard"
 
 func (t *tunnel) serveUAPI(o Options) error {
-	l, err := t.listen(cmp.Or(o.UAPIDir, wgDir), t.name)
+	l, err := t.listen(o.Door, cmp.Or(o.UAPIDir, wgDir), t.name)
 	if err != nil && o.UAPIDir == "" {
 		f := stats.Fallback{Feature: t.socket, Cause: err.Error()}
-		if l, err = t.listen(o.RunDir, "uapi-"+t.name); err == nil {
+		if l, err = t.listen(o.Door, o.RunDir, "uapi-"+t.name); err == nil {
 			f.Using = t.socket
 			t.fallbacks = append(t.fallbacks, f)
 			t.log.Warn("falling back; wg will not find the tunnel", "feature", f.Feature, "using", f.Using, "cause", f.Cause)
@@ -31,13 +31,14 @@ func (t *tunnel) serveUAPI(o Options) error {
 	return nil
 }
 
-func (t *tunnel) listen(dir, name string) (net.Listener, error) {
-	t.socket = filepath.Join(dir, name+".sock")
+func (t *tunnel) listen(d *door.Door, dir, name string) (net.Listener, error) {
+	t.socket, t.ownsDir = filepath.Join(dir, name+".sock"), false
 	if _, err := os.Stat(dir); err != nil {
 		if err := os.MkdirAll(dir, 0o755); err != nil { //nolint:gosec // as wireguard-go makes it; the sockets are private
 			return nil, err
 		}
+		t.ownsDir = true
 		t.undo = append(t.undo, func() { _ = os.Remove(dir) }) // unless another program uses it by now
 	}
-	return unixsock.Listen(t.socket)
+	return d.Unix(t.socket)
 }

@@ -30,11 +30,13 @@ type tunnel struct {
 	datapath  Datapath
 	log       *slog.Logger
 	socket    string
+	ownsDir   bool // that of socket
 	fallbacks []stats.Fallback
 	undo      []func() // run last first
 
 	linkMu sync.Mutex
 	link   *link.Link
+	mtu    *mtuKeeper
 
 	// As the file last said. Set.editing guards these, hooks and path.
 	settings  wgconf.Interface
@@ -78,34 +80,43 @@ func start(ctx context.Context, c config.Tunnel, o Options, failed chan<- error)
 	if err := t.runHooks(ctx, wgconf.PreUp); err != nil {
 		return nil, err
 	}
-	mtu := newMTUKeeper(t, &f.Interface, change.Peers)
-	if err := t.configure(mtu, change.Peers); err != nil {
+	t.mtu = newMTUKeeper(t, &f.Interface, change.Peers)
+	if err := t.configure(t.mtu, change.Peers); err != nil {
 		return nil, err
 	}
 	if err := t.runHooks(ctx, wgconf.PostUp); err != nil {
 		return nil, err
 	}
-
-	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var running sync.WaitGroup
-	running.Go(func() { t.keepResolving(background, unresolved) })
-	running.Go(func() {
-		if err := link.Watch(background, mtu.follow); err != nil {
-			failed <- fmt.Errorf("tunnel %s: %w", t.name, err)
-		}
-	})
-	t.undo = append(t.undo, running.Wait, cancel)
+	t.keepUp(ctx, unresolved, failed)
 	state := t.State()
 	t.log.Info("tunnel is up", "port", state.ListenPort, "peers", state.Peers, "mtu", state.MTU)
 	return t, nil
 }
 
-func (t *tunnel) create(mtu int, settings *wgconf.Interface, change spec.TunnelChange) (err error) {
+// keepUp starts the tunnel's work in the background.
+func (t *tunnel) keepUp(ctx context.Context, unresolved []failedLookup, failed chan<- error) {
+	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var running sync.WaitGroup
+	running.Go(func() { t.keepResolving(background, unresolved) })
+	running.Go(func() {
+		if err := link.Watch(background, t.mtu.follow); err != nil {
+			failed <- fmt.Errorf("tunnel %s: %w", t.name, err)
+		}
+	})
+	t.undo = append(t.undo, running.Wait, cancel)
+}
+
+func (t *tunnel) create(mtu int, settings *wgconf.Interface, change spec.TunnelChange) error {
 	if err := t.datapath.AddTunnel(t.name, mtu, change); errors.Is(err, fs.ErrPermission) {
 		return fmt.Errorf("%w; a tunnel needs root, or CAP_NET_ADMIN and access to /dev/net/tun", err)
 	} else if err != nil {
 		return err
 	}
+	return t.openLink(settings)
+}
+
+// openLink takes charge of a device that the datapath has.
+func (t *tunnel) openLink(settings *wgconf.Interface) (err error) {
 	t.undo = append(t.undo, func() { t.report(t.datapath.RemoveTunnel(t.name)) })
 	t.link, err = link.Open(t.name, settings, func(mark uint32) error {
 		return t.datapath.ChangeTunnel(t.name, spec.TunnelChange{FwMark: &mark})

@@ -39,18 +39,30 @@ func Listen(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen on %s: %w", path, err)
 	}
-	l.(*net.UnixListener).SetUnlinkOnClose(false) // it knows only the short path
-	return &listener{netutil.LimitListener(l, maxConnections), sync.OnceFunc(func() { _ = os.Remove(path) })}, nil
+	return Adopt(path, l)
+}
+
+// Adopt is Listen for a socket that is bound to path already.
+func Adopt(path string, l net.Listener) (net.Listener, error) {
+	socket, ok := l.(*net.UnixListener)
+	if !ok {
+		return nil, fmt.Errorf("listen on %s: %w", path, unix.EAFNOSUPPORT)
+	}
+	socket.SetUnlinkOnClose(false) // it knows only the short path
+	return &listener{socket, netutil.LimitListener(l, maxConnections), sync.OnceFunc(func() { _ = os.Remove(path) })}, nil
 }
 
 type listener struct {
-	net.Listener
-	unlink func()
+	*net.UnixListener
+	limited net.Listener
+	unlink  func()
 }
+
+func (l *listener) Accept() (net.Conn, error) { return l.limited.Accept() }
 
 func (l *listener) Close() error {
 	l.unlink()
-	return l.Listener.Close()
+	return l.limited.Close()
 }
 
 func removeStale(path string) error {
