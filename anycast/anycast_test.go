@@ -269,7 +269,7 @@ func TestHandoverKeepsTheSession(t *testing.T) {
 	ours := f.config.Prefixes[0].Prefix.String()
 	n := f.upgrade(f.start(), func() { f.wantHeard(r, ours+" [65001]") })
 	n.Close()
-	f.wantHeard(r, ours+" [65001]", "withdraw "+ours)
+	f.wantHeard(r, ours+" [65001]", "the session ended")
 	f.wantBindable(false, addressesOf(&f.config)...)
 }
 

@@ -189,7 +189,7 @@ func (f *fixture) addRouter(asn uint32) *router {
 	f.Cleanup(r.Stop)
 	ctx := context.Background()
 	f.must(r.StartBgp(ctx, &api.StartBgpRequest{Global: &api.Global{Asn: asn, RouterId: theirs.String(), ListenPort: 179, ListenAddresses: []string{theirs.String()}}}))
-	f.must(r.WatchEvent(ctx, server.WatchEventMessageCallbacks{OnPathUpdate: r.record}, server.WatchUpdate(false, "", "")))
+	f.must(r.WatchEvent(ctx, server.WatchEventMessageCallbacks{OnPathUpdate: r.record, OnPeerUpdate: r.recordEnd}, server.WatchUpdate(false, "", ""), server.WatchPeer()))
 	f.must(r.AddPeer(ctx, &api.AddPeerRequest{Peer: &api.Peer{
 		Conf: &api.PeerConf{NeighborAddress: ours.String(), PeerAsn: ourASN}, Transport: &api.Transport{PassiveMode: true},
 	}}))
@@ -215,6 +215,14 @@ func (r *router) record(paths []*apiutil.Path, _ time.Time) {
 			}
 		}
 		r.updates = append(r.updates, update)
+	}
+}
+
+func (r *router) recordEnd(e *apiutil.WatchEventMessage_PeerEvent, _ time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if e.Peer.State.SessionState == packet.BGP_FSM_IDLE && len(r.updates) > 0 {
+		r.updates = append(r.updates, "the session ended")
 	}
 }
 

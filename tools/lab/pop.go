@@ -75,7 +75,7 @@ func (s *popShow) start() error {
 	}
 	for _, n := range s.Nodes {
 		anycast := fmt.Sprintf("[anycast]\nprefixes = [%q, %q]\ndrain_delay = \"1s\"\ndrain_quiet = \"1s\"\n", pop.VIP4, pop.VIP6)
-		if err := n.Configure("[node]\nworkers = 1\n" + pop.Service() + tunnel + anycast + n.Neighbors(", bfd = true")); err != nil {
+		if err := n.Configure("[node]\nworkers = 1\n" + pop.Service(2*time.Second) + tunnel + anycast + n.Neighbors(", bfd = true")); err != nil {
 			return err
 		}
 		if err := n.Start("/proc/self/exe"); err != nil { // the binary's own path may lie under /run

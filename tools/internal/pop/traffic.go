@@ -15,14 +15,14 @@ import (
 const EchoPort = 7
 
 // Service is a [[service]] that relays both virtual addresses to the backends, and probes them.
-func Service() string {
+func Service(probeTimeout time.Duration) string {
 	var backends []string
 	for _, a := range Backends {
 		backends = append(backends, fmt.Sprintf("%q", netip.AddrPortFrom(a, EchoPort)))
 	}
 	return fmt.Sprintf("[[service]]\nname = \"echo\"\nlisten = [%q, %q]\nbackends = [%s]\n"+
-		"health = { probe = \"udp\", send = %q, interval = \"200ms\", timeout = \"2s\" }\n",
-		netip.AddrPortFrom(VIP4, EchoPort), netip.AddrPortFrom(VIP6, EchoPort), strings.Join(backends, ", "), strings.Repeat("?", numbered.MinSize))
+		"health = { probe = \"udp\", send = %q, interval = \"200ms\", timeout = %q }\n",
+		netip.AddrPortFrom(VIP4, EchoPort), netip.AddrPortFrom(VIP6, EchoPort), strings.Join(backends, ", "), strings.Repeat("?", numbered.MinSize), probeTimeout)
 }
 
 // Serve starts echo servers on backends. They run until stop is called, or the POP is closed.
