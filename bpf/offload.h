@@ -239,21 +239,21 @@ INLINE bool rewrite(const struct packet *p, const struct path *path, const struc
 	return true;
 }
 
-INLINE int give_back(struct event *traced, __u64 *counter, enum outcome why, __u32 datagrams)
+INLINE int give_back(const struct packet *p, bool traced, __u64 *counter, enum outcome why, __u32 datagrams)
 {
 	add(counter, datagrams);
 	if (traced)
-		emit(traced, why);
+		emit(&p->scratch->event, why);
 	return NOT_FORWARDED;
 }
 
-/* Starts the event of a packet if its client is being traced, or returns NULL. */
-INLINE struct event *trace_flow(const struct packet *p, const struct path *path, bool down, __u32 size,
-				__u32 segment, __u32 datagrams)
+/* Starts the event of a packet if its client is being traced. */
+INLINE bool trace_flow(const struct packet *p, const struct path *path, bool down, __u32 size,
+		       __u32 segment, __u32 datagrams)
 {
 	struct tracing *t = running_trace();
 	if (!t)
-		return NULL;
+		return false;
 	const __be32 *leaving = (const void *)path->addresses;
 	struct event *e = &p->scratch->event;
 	const int second = p->v6 ? 4 : 1;
@@ -267,13 +267,13 @@ INLINE struct event *trace_flow(const struct packet *p, const struct path *path,
 		set_endpoint(&e->listen, leaving, path->source_port, p->v6);
 	}
 	if (!follows(t, &e->client))
-		return NULL;
+		return false;
 	e->down = down;
 	e->datagrams = datagrams;
 	e->bytes = size;
 	e->size = segment;
 	capture(p->hook, p->ctx, e, p->udp_offset + sizeof(struct udp));
-	return e;
+	return true;
 }
 
 /* Returns the hook's action, or NOT_FORWARDED. */
@@ -300,14 +300,14 @@ INLINE int forward(const struct packet *p, struct counters *count)
 		datagrams = (size + segment - 1) / segment;
 	else
 		segment = size;
-	struct event *traced = trace_flow(p, path, index & 1, size, segment, datagrams);
+	bool traced = trace_flow(p, path, index & 1, size, segment, datagrams);
 	__u64 now = bpf_ktime_get_coarse_ns();
 	if (!path->live || path->generation != backend->generation || now > state->lease_ns)
-		return give_back(traced, &count->returned.revoked, BACK_REVOKED, datagrams);
+		return give_back(p, traced, &count->returned.revoked, BACK_REVOKED, datagrams);
 	if (path->guard_length && !guards_hold(p, path, size, segment, datagrams))
-		return give_back(traced, &count->returned.guard, BACK_GUARD, datagrams);
+		return give_back(p, traced, &count->returned.guard, BACK_GUARD, datagrams);
 	if (p->hook == XDP && frame > MAX_XDP_FRAME)
-		return give_back(traced, &count->returned.too_big, BACK_TOO_BIG, datagrams);
+		return give_back(p, traced, &count->returned.too_big, BACK_TOO_BIG, datagrams);
 
 	struct bpf_fib_lookup *fib = &p->scratch->fib;
 	__u32 on_wire = p->udp_offset - sizeof(struct ether) + sizeof(struct udp) + segment;
@@ -324,13 +324,13 @@ INLINE int forward(const struct packet *p, struct counters *count)
 		}
 	}
 	if (route == BPF_FIB_LKUP_RET_FRAG_NEEDED)
-		return give_back(traced, &count->returned.too_big, BACK_TOO_BIG, datagrams);
+		return give_back(p, traced, &count->returned.too_big, BACK_TOO_BIG, datagrams);
 	if (route == BPF_FIB_LKUP_RET_NO_NEIGH)
-		return give_back(traced, &count->returned.no_neighbour, BACK_NO_NEIGHBOUR, datagrams);
+		return give_back(p, traced, &count->returned.no_neighbour, BACK_NO_NEIGHBOUR, datagrams);
 	if (route != BPF_FIB_LKUP_RET_SUCCESS)
-		return give_back(traced, &count->returned.no_route, BACK_NO_ROUTE, datagrams);
+		return give_back(p, traced, &count->returned.no_route, BACK_NO_ROUTE, datagrams);
 	if (p->hook == XDP && bpf_redirect_map(&xdp_devices, device, XDP_PASS) != XDP_REDIRECT)
-		return give_back(traced, &count->returned.egress, BACK_EGRESS, datagrams);
+		return give_back(p, traced, &count->returned.egress, BACK_EGRESS, datagrams);
 
 	if (addressed) {
 		__builtin_memcpy(p->ether->dst, (__u16 *)fib->dmac, 6);
@@ -347,7 +347,7 @@ INLINE int forward(const struct packet *p, struct counters *count)
 	count->offloaded.packets += datagrams;
 	count->offloaded.bytes += size;
 	if (traced)
-		emit(traced, FORWARDED);
+		emit(&p->scratch->event, FORWARDED);
 	if (p->hook == XDP)
 		return device == ((struct xdp_md *)p->ctx)->ingress_ifindex ? XDP_TX : XDP_REDIRECT;
 	if (addressed)
