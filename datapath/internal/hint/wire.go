@@ -42,8 +42,11 @@ func WireGuardReceiver(d []byte) []byte {
 	return nil
 }
 
-// Shorter connection IDs than MinCID would be shared by chance.
-const MinCID, MaxCID = 4, 20
+// The lengths of connection ID that are followed. Shorter ones would be shared by chance.
+const (
+	MinCID = 4
+	MaxCID = 20
+)
 
 // QUICLong is the bit of a first byte that marks a long header (RFC 8999).
 const QUICLong = 0x80

@@ -121,8 +121,8 @@ func (r *Relay) deadline(f *flow) clock.Instant {
 		return 0
 	case backend.evictOver > 0:
 		const turns = 1 << 10
-		turn := time.Duration(r.Key.Hash(&f.client, &inet.Addr{}) % turns)
-		return min(f.seen+backend.Service.idle, backend.evictFrom+backend.evictOver/turns*turn)
+		turn := r.Key.Hash(&f.client, &inet.Addr{}) % turns
+		return min(f.seen+backend.Service.idle, backend.evictFrom+time.Duration(uint64(backend.evictOver)/turns*turn))
 	}
 	return f.seen + backend.Service.idle
 }
