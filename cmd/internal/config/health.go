@@ -19,10 +19,9 @@ import (
 	"weir/internal/spec"
 )
 
-const (
-	noProbe      spec.ProbeKind = "none"
-	maxProbeData                = 1400 // bytes
-)
+const noProbe spec.ProbeKind = "none"
+
+const maxProbeData = 1400 // bytes
 
 var (
 	defaultProbes = map[spec.Protocol]spec.ProbeKind{spec.DNS: spec.ProbeDNS, spec.STUN: spec.ProbeSTUN, spec.QUIC: spec.ProbeQUIC}

@@ -32,7 +32,9 @@ type edit struct {
 
 func (t *tunnel) planEdit(ctx context.Context, c config.Tunnel) (_ *edit, err error) {
 	f, was := c.File, &t.settings
-	sorted := func(p []netip.Prefix) []netip.Prefix { return slices.SortedFunc(slices.Values(p), netip.Prefix.Compare) }
+	sorted := func(p []netip.Prefix) []netip.Prefix {
+		return slices.SortedFunc(slices.Values(p), netip.Prefix.Compare)
+	}
 	if fixed := join(table.If(!slices.Equal(sorted(f.Addresses), sorted(was.Addresses)), "Address"), table.If(f.MTU != was.MTU, "MTU"),
 		table.If(f.Table != was.Table, "Table"), table.If(f.FwMark != was.FwMark, "FwMark")); fixed != "" {
 		return nil, fmt.Errorf("%s: a change of %s needs a restart", f.Path, fixed)
