@@ -126,7 +126,8 @@ func (w *Worker) TakeHandshakes() {
 		if h.peer == nil || w.Host.Bucket(h.peer.bucket) != nil {
 			w.conclude(h)
 		} else if owner := w.Host.InboxOf(h.peer.bucket); owner != w.Inbox {
-			owner.post(h)
+			owner.put(h)
+			owner.Ring()
 		} else if w.Successor != nil && w.Successor.Has(h.peer.bucket) {
 			w.forwardHandshake(h)
 		} else {

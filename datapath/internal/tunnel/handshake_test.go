@@ -2,6 +2,7 @@ package tunnel
 
 import (
 	"bytes"
+	"sync"
 	"testing"
 	"time"
 
@@ -292,4 +293,32 @@ func TestHandshakeWaitsForAMovingBucket(t *testing.T) {
 	b.adopt()
 	s.settle()
 	b.wantHeard("hello")
+}
+
+func TestPoolRingsForEveryResult(t *testing.T) {
+	_, a, b := simulate(t)
+	const copies = 2*resultsPerRing + 3
+	initiation, w, rung := a.initiation(), b.owner(), make(chan struct{}, copies)
+	w.inbox.Ring = func() { rung <- struct{}{} }
+	for range copies {
+		w.receive(initiation)
+	}
+	var pool sync.WaitGroup
+	stop := make(chan struct{})
+	defer pool.Wait()
+	defer close(stop)
+	for range 2 {
+		pool.Go(func() { b.gateway.Serve(stop) })
+	}
+	for range copies {
+		select {
+		case <-rung:
+			w.tunnels.TakeHandshakes()
+		case <-time.After(time.Minute):
+			t.Fatal("a result was left without a ring")
+		}
+	}
+	b.flush()
+	b.wantSent(noise.TypeResponse, 1)
+	b.wantDrops(drop.HandshakeReplay, copies-1)
 }

@@ -47,11 +47,11 @@ type Inbox struct {
 	work []*handshake
 }
 
-func (in *Inbox) post(h *handshake) {
+// put adds h, which waits for the next Ring.
+func (in *Inbox) put(h *handshake) {
 	in.mu.Lock()
+	defer in.mu.Unlock()
 	in.work = append(in.work, h)
-	in.mu.Unlock()
-	in.Ring()
 }
 
 func (in *Inbox) take(into []*handshake) []*handshake {
@@ -82,18 +82,45 @@ func (w *Worker) submit(h *handshake) bool {
 	return false
 }
 
+// resultsPerRing is how many results of a backlog a worker is woken for. They
+// take about 2 ms, and a wake-up for each would cost a quarter more.
+const resultsPerRing = 8
+
 // Serve does handshake work until stop is closed.
 func (g *Gateway) Serve(stop <-chan struct{}) {
-	for {
-		select {
-		case <-stop:
-			return
-		case h := <-g.received:
-			g.work(h)
-		case h := <-g.own:
-			g.work(h)
+	unrung := make([]*Inbox, 0, resultsPerRing)
+	for h := g.next(stop); h != nil; h = g.next(stop) {
+		for ; h != nil; h = g.poll() {
+			unrung = append(unrung, h.inbox)
+			if g.work(h); len(unrung) == resultsPerRing {
+				break
+			}
 		}
+		for _, in := range unrung {
+			in.Ring()
+		}
+		unrung = unrung[:0]
 	}
+}
+
+// next waits for work, and returns nil once stop is closed.
+func (g *Gateway) next(stop <-chan struct{}) (h *handshake) {
+	select {
+	case <-stop:
+	case h = <-g.received:
+	case h = <-g.own:
+	}
+	return h
+}
+
+// poll returns nil if no work is queued.
+func (g *Gateway) poll() (h *handshake) {
+	select {
+	case h = <-g.received:
+	case h = <-g.own:
+	default:
+	}
+	return h
 }
 
 // maxWait is how long a message may queue. Soon after it the sender tries again
@@ -123,7 +150,7 @@ func (g *Gateway) work(h *handshake) {
 	if h.charged && (h.failed == drop.None || late) {
 		g.limiter.Refund(&h.from.remote.IP)
 	}
-	h.inbox.post(h)
+	h.inbox.put(h)
 }
 
 func (g *Gateway) initiate(h *handshake) drop.Reason {

@@ -176,13 +176,8 @@ func (s *site) flush() {
 
 // work runs the handshake pool until it is idle.
 func (s *site) work() {
-	for g := s.gateway; len(g.own)+len(g.received) > 0; {
-		select {
-		case h := <-g.own:
-			g.work(h)
-		case h := <-g.received:
-			g.work(h)
-		}
+	for h := s.gateway.poll(); h != nil; h = s.gateway.poll() {
+		s.gateway.work(h)
 	}
 }
 
