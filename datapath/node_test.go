@@ -3,6 +3,7 @@ package datapath_test
 import (
 	"errors"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -51,6 +52,15 @@ func (r *rig) wantBalance(wantOut uint64, allowed drop.Reason) {
 			r.Fatalf("%d went out, want %d; drops %v", out, wantOut, s.Drops.Named())
 		}
 		return out == wantOut && in == out+s.Drops.Total()
+	})
+}
+
+// wantFree waits, as older kernels let go of a registered file a little later.
+func (r *rig) wantFree(addr netip.AddrPort) {
+	r.Helper()
+	labtest.Eventually(r.T, addr.String()+" to be free", func() bool {
+		c, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(addr))
+		return err == nil && c.Close() == nil
 	})
 }
 
@@ -107,13 +117,13 @@ func TestApplyIsWholeOrNothing(t *testing.T) {
 		if s := r.node.Stats().Services; !errors.Is(err, unix.EADDRNOTAVAIL) || len(s) != 1 || s[0].Name != "echo" {
 			r.Fatalf("got %v, and the services %+v", err, s)
 		}
-		r.must(r.listen(second.String()).Close())
+		r.wantFree(second)
 		r.exchange(1, old)
 
 		r.must(r.node.Apply([]datapath.Service{r.service("new", second), r.service("echo", vip)}))
 		r.exchange(1, old, r.flow(1, second))
 		r.must(r.node.Apply([]datapath.Service{r.service("new", second)}))
-		r.listen(vip.String())
+		r.wantFree(vip)
 		if flows := r.node.Stats().Flows; flows != 1 {
 			r.Errorf("%d flows, want 1", flows)
 		}
@@ -164,7 +174,7 @@ func TestCloseLeavesNothing(t *testing.T) {
 		if after := held(); after != before {
 			r.Errorf("files and ring mappings: %v, before %v", after, before)
 		}
-		r.listen(vip.String())
+		r.wantFree(vip)
 		if r.node.Apply(nil) == nil || r.node.Move(nil) == nil {
 			r.Error("a closed node took a change")
 		}

@@ -98,16 +98,24 @@ func TestUnwatchLosesNothing(t *testing.T) {
 	})
 }
 
-func TestCloseFreesPortsAtOnce(t *testing.T) {
+func TestPortsComeFree(t *testing.T) {
 	each(t, engines, func(r *rig) {
-		e := r.open("127.0.0.1", Listener)
+		idle, e := r.open("127.0.0.1", Listener), r.open("127.0.0.1", Listener)
+		r.files = nil
 		r.turn(0)
+		free := func(e end) bool {
+			fd, err := Bind(e.addr, SocketOptions{})
+			return err == nil && unix.Close(fd) == nil
+		}
+		r.Unwatch(e.Socket)
+		r.until("the receive to end", func() bool { return !e.Watched() })
+		r.must(unix.Close(e.FD))
+		r.until("a port beside an idle socket", func() bool { return free(e) })
+
 		r.Close()
 		r.Engine = closed{}
-		r.must(unix.Close(e.FD))
-		fd, err := Bind(e.addr, SocketOptions{})
-		r.files = []int{fd}
-		r.must(err)
+		r.must(unix.Close(idle.FD))
+		labtest.Eventually(r.T, "the port of a closed engine", func() bool { return free(idle) })
 	})
 }
 

@@ -106,14 +106,16 @@ func (e *ring) arm() {
 		}
 		started[s.Kind]++
 		s.state, s.served = armed, false
-		r := uring.SQE{Flags: uring.FixedFile | uring.SelectBuffer, File: s.slot, Buffer: uint16(s.Kind), UserData: e.receiveData(s)}
+		// Not by its slot: on older kernels a request that lasts and uses any
+		// registered file keeps every file that is unregistered after it open.
+		r := uring.SQE{Flags: uring.SelectBuffer, File: int32(s.FD), Buffer: uint16(s.Kind), UserData: e.receiveData(s)}
 		switch {
 		case s.Kind != TUN:
 			r.Op, r.OpBits, r.Addr = uring.OpRecvmsg, uring.RecvMultishot, uring.Address(&e.layout)
 		case r.UserData&tagMask == tagReceive:
 			r.Op = uring.OpReadMultishot
 		default:
-			r.Op, r.Flags, r.Buffer, r.OpFlags = uring.OpPollAdd, uring.FixedFile, 0, unix.POLLIN
+			r.Op, r.Flags, r.Buffer, r.OpFlags = uring.OpPollAdd, 0, 0, unix.POLLIN
 		}
 		*e.request() = r
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"weir/datapath/internal/uring"
+	"weir/internal/netlab"
 	"weir/internal/netlab/labtest"
 	"weir/internal/spec"
 	"weir/internal/stats"
@@ -86,6 +87,24 @@ func TestZeroCopyProvesItself(t *testing.T) {
 		_, told := r.out.PinFallback()
 		if e.Supports(uring.OpWritevFixed) && e.registered == told || r.out.ZeroCopy.Copied != 0 || r.drops.Total() != 0 {
 			r.Errorf("registered %v, fallback %v, %+v, drops %v", e.registered, told, r.out.ZeroCopy, r.drops.Named())
+		}
+	})
+}
+
+func TestRefusedZeroCopyKeepsItsPlace(t *testing.T) {
+	each(t, rings, func(r *rig) {
+		n := r.network()
+		r.must(n.near.SetRoutes(netlab.Route{To: "192.0.2.2/32", Dev: "near", MTU: 1000}))
+		from, to := r.openIn(n.near, "192.0.2.1", SocketOptions{}), r.openIn(n.far, "192.0.2.2", SocketOptions{})
+		first, second := r.out.Reserve(trainSize), random(trainSize)
+		copy(first, random(trainSize))
+		want := split(append(bytes.Clone(first), second...), trainSegment)
+		r.out.Send(from.Socket, to.path(), first, trainSegment)
+		r.out.Send(from.Socket, &Path{Remote: to.path().Remote, TOS: 1}, second, trainSegment)
+		r.expect(want...)
+		r.until("the buffer to come back", func() bool { return r.out.lender.busy == 0 })
+		if r.out.lender.nextProbe == 0 || r.drops.Total() != 0 {
+			r.Errorf("no probe, or drops: %v", r.drops.Named())
 		}
 	})
 }
