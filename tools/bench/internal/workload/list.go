@@ -46,6 +46,7 @@ func (b *Bench) Workloads(engine spec.Engine) []Workload {
 		{Name: report.Flows, Contestants: specs{two}, rounds: 1, open: flowMemory},
 
 		{Name: report.PeersMemory, Contestants: withPeers(b.Peers, two), unit: kpps, open: tunnelRate, Extra: true},
+		{Name: report.Upgrade, Contestants: withPeers(b.Peers, two), rounds: 3, open: upgradePause, Extra: true},
 		{Name: report.PeersRate, Contestants: specs{few, many}, unit: kpps, targets: []float64{0.7}, open: tunnelRate, Extra: true},
 		{Name: report.ClaimPeers, Contestants: withPeers(b.Peers, mmsg, sqpoll), unit: kpps, open: tunnelSyscalls(1), Extra: true},
 		{Name: report.ClaimLatency, Contestants: specs{mmsg, sqpoll}, unit: unit{"round trips", 1}, open: delays(roundTrips, nginx), Extra: true},
