@@ -34,7 +34,7 @@ func newApp() *cli.App {
 			"           weir run --listen :5353 --backend 192.0.2.2:53 --backend 192.0.2.3:53",
 		UsageText: "weir COMMAND [ARGUMENTS] [FLAGS]",
 		Commands: []*cli.Command{
-			runCommand(), checkCommand(), doctorCommand(), statusCommand(), reloadCommand(), upgradeCommand(), workerCommand(), bucketCommand(),
+			runCommand(), checkCommand(), doctorCommand(), statusCommand(), topCommand(), reloadCommand(), upgradeCommand(), workerCommand(), bucketCommand(),
 			backendCommand(), flowCommand(), peerCommand(), blockCommand(), nodeCommand(), anycastCommand(),
 
 			explainCommand(), traceCommand(), demoCommand(), versionCommand(), completionCommand(), manCommand(), speakerCommand(),

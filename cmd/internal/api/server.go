@@ -38,6 +38,7 @@ type Node interface {
 	Observer
 	Blocklist
 	Announcer
+	Sampler
 	Upgrader
 
 	Flows(stats.FlowFilter) (iter.Seq[Flow], error)
@@ -108,6 +109,7 @@ func routes(n Node) http.Handler {
 	observerRoutes(mux, n)
 	blockRoutes(mux, n)
 	anycastRoutes(mux, n)
+	talkerRoutes(mux, n)
 	mux.Handle("POST /v1/upgrade", one(byBody(n.Upgrade)))
 
 	mux.Handle("GET /v1/flows", list(func(r *http.Request) (iter.Seq[Flow], error) {
