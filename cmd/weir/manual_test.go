@@ -51,7 +51,7 @@ func TestShellsComplete(t *testing.T) {
 
 func TestManPageRendersEveryCommand(t *testing.T) {
 	page := through(t, "man", "", "groff", "-man", "-ww", "-Tascii", "-P-cbou")
-	want := []string{"weir bucket move N", "--config, -c FILE", "$WEIR_PIN_DIR"}
+	want := []string{"weir bucket move BUCKET", "--config, -c FILE", "$WEIR_PIN_DIR"}
 	for _, c := range newApp().VisibleCommands() {
 		want = append(want, "weir "+c.Name)
 	}
