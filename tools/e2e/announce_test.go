@@ -57,6 +57,26 @@ func TestPOPAnnouncesOnlyWhatAnswers(t *testing.T) {
 	p.wantPaths(n)
 }
 
+func TestPOPStaysAnnouncedWhenOverloaded(t *testing.T) {
+	p := newPOP(t, 1)
+	n := p.Nodes[0]
+	p.settings = "max_flows = 8\n"
+	p.startAll(false)
+	for began := time.Now(); time.Since(began) < 2*time.Second; time.Sleep(5 * time.Millisecond) {
+		conn, err := p.Clients.DialUDP(netip.AddrPortFrom(pop.VIP4, pop.EchoPort))
+		p.must(err)
+		for range 100 {
+			_, _ = conn.Write(make([]byte, 100))
+		}
+		p.must(conn.Close())
+	}
+	status, err := node.Ask[node.Status](n.Weir, "status")
+	p.must(err)
+	if prefix := p.await(n, "announced", ""); prefix.Withdrawals > 0 || status.Drops.Total() == 0 {
+		t.Errorf("%d withdrawals with drops %v; want drops alone", prefix.Withdrawals, status.Drops)
+	}
+}
+
 func TestPOPChecksTCPBesideWeir(t *testing.T) {
 	p := newPOP(t, 1)
 	n, web := p.Nodes[0], netip.AddrPortFrom(pop.VIP4, pop.EchoPort)
