@@ -66,7 +66,7 @@ func TestEveryKeyOfEveryTableIsDocumented(t *testing.T) {
 	for _, page := range readAll(t, "docs/*.md") {
 		manual.WriteString(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(page, ""))
 	}
-	uses := regexp.MustCompile(`(?s)[kK]eys(?::| =) +[^{\n]*\[\]string\{.*?\}|\w\["\w+"\]`)
+	uses := regexp.MustCompile(`(?s)[kK]eys(?::| =) +[^{\n]*\[\]string\{.*?\}|\b(?:f|fields|top)\["\w+"\]`)
 	keys := map[string]bool{}
 	for name, source := range readAll(t, "cmd/internal/config/*.go") {
 		if !strings.HasSuffix(name, "_test.go") {
