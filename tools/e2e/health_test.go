@@ -110,7 +110,7 @@ func TestProbesAgainstRealServers(t *testing.T) {
 			{"name", at(53, alive, dead), probing("probe = 'dns'", "name = 'who.example'"), ""},
 			{"foreign", at(53, alive, dead), probing("probe = 'dns'", "name = 'other.example'"), "DNS answer REFUSED"},
 			// dnsdist wants the header, and answers only that source.
-			{"proxy", at(54, alive, dead), "protocol = 'dns'\nproxy_protocol = true\nupstream_addresses = " + list(v4.VIPs[1]), ""},
+			{"proxy", at(54, alive, dead), "protocol = 'dns'\nhealth.name = 'who.example'\nproxy_protocol = true\nupstream_addresses = " + list(v4.VIPs[1]), ""},
 			{"quic", at(443, v6.Backends[:2]...), "protocol = 'quic'", ""},
 			{"wireguard", at(wgPort, alive), "health = { probe = 'wireguard', public_key = " + quote(server.public()) +
 				", private_key_file = " + quote(r.keyFile(prober)) + ", preshared_key_file = " + quote(r.keyFile(server.key)) + " }", ""},
