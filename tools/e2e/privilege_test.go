@@ -125,30 +125,46 @@ func newContainer(t *testing.T) (ns *netlab.NS, enter []string) {
 	return ns, []string{labtest.NeedProgram(t, "nsenter"), "--user", "--target", strconv.Itoa(holder.PID()), labtest.NeedProgram(t, "setpriv"), "--pdeathsig=KILL"}
 }
 
-// limited is a wrapper that moves a program to a new child of this process's
-// cgroup. v1 and v2 hold the file and the value that set its limit.
-func limited(t *testing.T, controller string, v1, v2 [2]string) []string {
+// cgroupOf is the directory of this process's cgroup for a controller.
+func cgroupOf(t *testing.T, controller string) (dir string, version int) {
 	t.Helper()
 	groups, err := os.ReadFile("/proc/self/cgroup")
 	labtest.Must(t, err)
-	var parent string
-	limit := v2
 	for line := range strings.Lines(string(groups)) {
 		parts := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if slices.Contains(strings.Split(parts[1], ","), controller) {
-			parent, limit = filepath.Join("/sys/fs/cgroup", controller, parts[2]), v1
-		} else if parts[1] == "" && parent == "" {
-			parent = filepath.Join("/sys/fs/cgroup", parts[2])
+			return filepath.Join("/sys/fs/cgroup", controller, parts[2]), 1
+		} else if parts[1] == "" {
+			dir = filepath.Join("/sys/fs/cgroup", parts[2])
 		}
 	}
-	dir, err := os.MkdirTemp(parent, "weir-test-") //nolint:usetesting // it is a cgroup
-	labtest.Need(t, "the right to make a cgroup", err)
-	t.Cleanup(func() {
-		labtest.Eventually(t, "the cgroup to empty", func() bool { return unix.Rmdir(dir) == nil })
-	})
-	labtest.Must(t, os.Chmod(dir, 0o755)) // weir reads its limits
-	labtest.Need(t, "the "+controller+" controller in a child cgroup", os.WriteFile(filepath.Join(dir, limit[0]), []byte(limit[1]), 0))
-	return []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(dir, "cgroup.procs")}
+	return dir, 2
+}
+
+// limited is a wrapper that moves a program to new children of this process's
+// cgroups, with 0.9 CPUs and so much memory.
+func limited(t *testing.T, memory string) (wrapper []string) {
+	t.Helper()
+	children := map[string]string{} // version 2 has one for all controllers
+	for controller, limits := range map[string][2][2]string{
+		"cpu":    {{"cpu.cfs_quota_us", "90000"}, {"cpu.max", "90000 100000"}},
+		"memory": {{"memory.limit_in_bytes", memory}, {"memory.max", memory}},
+	} {
+		parent, version := cgroupOf(t, controller)
+		if children[parent] == "" {
+			dir, err := os.MkdirTemp(parent, "weir-test-") //nolint:usetesting // it is a cgroup
+			labtest.Need(t, "the right to make a cgroup", err)
+			t.Cleanup(func() {
+				labtest.Eventually(t, "the cgroup to empty", func() bool { return unix.Rmdir(dir) == nil })
+			})
+			labtest.Must(t, os.Chmod(dir, 0o755)) // weir reads its limits
+			children[parent] = dir
+			wrapper = append(wrapper, "sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(dir, "cgroup.procs"))
+		}
+		limit := limits[version-1]
+		labtest.Need(t, "the "+controller+" controller in a child cgroup", os.WriteFile(filepath.Join(children[parent], limit[0]), []byte(limit[1]), 0))
+	}
+	return wrapper
 }
 
 func TestUnprivilegedContainer(t *testing.T) {
@@ -161,10 +177,7 @@ func TestUnprivilegedContainer(t *testing.T) {
 	c := g.addClient(g.endpoint())
 	tables := []string{g.table(), r.echoService(v4)}
 	r.giveAway()
-	r.wrapper = slices.Concat(
-		limited(t, "cpu", [2]string{"cpu.cfs_quota_us", "90000"}, [2]string{"cpu.max", "90000 100000"}),
-		limited(t, "memory", [2]string{"memory.limit_in_bytes", memory}, [2]string{"memory.max", memory}),
-		enter)
+	r.wrapper = append(limited(t, memory), enter...)
 	r.start(tables...)
 	r.wantCredentials(fmt.Sprint("Uid:\t", nobody))
 	r.exchange(200, slices.Concat(r.open(8, vip(v4, echoPort), small), c.flows(small))...)
