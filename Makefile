@@ -1,6 +1,7 @@
 VERSION  ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || echo dev)
 COMMIT   ?= $(shell git describe --always --dirty --abbrev=12 --exclude '*' 2>/dev/null || echo unknown)
 FUZZTIME ?= 10s
+SOAKTIME ?= 60s
 ARCHES   ?= amd64 arm64
 LDFLAGS  := -X main.version=$(VERSION) -X main.commit=$(COMMIT)
 
@@ -16,7 +17,7 @@ KERNEL_PACKAGES   := busybox-static iperf3 iproute2 iputils-ping nftables qemu-s
 
 export CGO_ENABLED := 0
 
-.PHONY: build demo test lint generate check-generated bench fuzz package test-install test-kernel clean help
+.PHONY: build demo test lint generate check-generated bench fuzz package test-install test-kernel soak clean help
 
 build: ## Build ./weir, a static binary
 	go build -ldflags '$(LDFLAGS)' -o weir ./cmd/weir
@@ -47,6 +48,10 @@ check-generated: ## Fail if a generated file does not match its source
 bench: ## Measure weir beside nginx and wireguard-go; ARGS go to tools/bench
 	@.ci/install $(BENCH_PACKAGES)
 	go run ./tools/bench $(ARGS)
+
+soak: ## Disturb a node under traffic for SOAKTIME, and check its books and its size; ARGS go to the test
+	@.ci/install $(TEST_PACKAGES)
+	go test -tags soak -count=1 -timeout 0 -v ./tools/e2e -run '^TestSoak$$' -soak $(SOAKTIME) $(ARGS)
 
 fuzz: ## Run every fuzz target for FUZZTIME
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ name; do \
