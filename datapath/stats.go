@@ -79,11 +79,9 @@ func (w *worker) snapshot() stats.Worker {
 			w.countDrops(l)
 		}
 	}
-	var busy unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &busy) // this clock always exists
 	s := stats.Worker{
 		CPU: w.node.config.Workers.CPUs[w.id], In: w.in, Out: w.out.Sent, Handoffs: w.passed,
-		Busy: time.Duration(busy.Nano()), Drops: w.drops, ZeroCopy: w.out.ZeroCopy, Latency: w.latency,
+		Busy: w.busy(), Drops: w.drops, ZeroCopy: w.out.ZeroCopy, Latency: w.latency,
 	}
 	if w.tunnels != nil {
 		s.Tunnels = w.tunnels.Counts
@@ -96,6 +94,13 @@ func (w *worker) snapshot() stats.Worker {
 		}
 	}
 	return s
+}
+
+// busy is the CPU time of the worker's thread, and of its predecessors'.
+func (w *worker) busy() time.Duration {
+	var busy unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &busy) // this clock always exists
+	return w.busyBefore + time.Duration(busy.Nano())
 }
 
 // onBucket runs do on the owner of one bucket.

@@ -36,7 +36,7 @@ type nodeState struct {
 	Listeners []listenerState   `json:"listeners"`
 	Tunnels   []tunnelState     `json:"tunnels"`
 	Slots     []relay.SlotState `json:"slots"`
-	Indexes   []byte            `json:"indexes"` // a bit for each slot in use
+	Indexes   []byte            `json:"indexes"` // a bit for each slot in use; null if the node has never had a tunnel
 }
 
 type listenerState struct {
@@ -82,6 +82,9 @@ type workerState struct {
 	Tunnels     stats.TunnelCounts `json:"tunnels"`
 	Up          []stats.Traffic    `json:"up"` // by slot
 	Down        []stats.Traffic    `json:"down"`
+	Busy        time.Duration      `json:"busy"`
+	Latency     stats.Latency      `json:"latency"`
+	ZeroCopy    stats.ZeroCopy     `json:"zero_copy"`
 }
 
 // packetRecord describes a streamed packet. A section of their bytes follows.
@@ -95,7 +98,10 @@ type packetRecord struct {
 }
 
 func (w *worker) exportCounters() workerState {
-	s := workerState{In: w.in, Out: w.out.Sent, Handoffs: w.passed, Drops: w.drops.Named(), SocketDrops: map[uint32]uint32{}}
+	s := workerState{
+		In: w.in, Out: w.out.Sent, Handoffs: w.passed, Drops: w.drops.Named(), SocketDrops: map[uint32]uint32{},
+		Busy: w.busy(), Latency: w.latency, ZeroCopy: w.out.ZeroCopy,
+	}
 	for _, l := range w.listeners {
 		if l != nil {
 			s.SocketDrops[l.ID] = l.drops
@@ -110,10 +116,27 @@ func (w *worker) exportCounters() workerState {
 	return s
 }
 
+// abandonStaged counts as dropped the handshakes that are still in the pool, as
+// they end with this process. Nothing else is staged once the buckets have gone.
+func (c *counterState) abandonStaged() {
+	left := 0
+	for i := range c.Workers { // one worker may have staged what another concluded
+		left += c.Workers[i].Tunnels.Staged
+		c.Workers[i].Tunnels.Staged = 0
+	}
+	if left > 0 {
+		c.Workers[0].Drops[drop.HandshakeQueueFull.String()] += uint64(left)
+	}
+}
+
 func (w *worker) importCounters(s *workerState) {
 	w.in.Add(s.In)
 	w.out.Sent.Add(s.Out)
 	w.passed += s.Handoffs
+	w.busyBefore = s.Busy
+	w.latency.Add(&s.Latency)
+	w.out.ZeroCopy.Sends += s.ZeroCopy.Sends
+	w.out.ZeroCopy.Copied += s.ZeroCopy.Copied
 	for name, packets := range s.Drops {
 		if why, known := drop.Named(name); known {
 			w.drops[why] += packets

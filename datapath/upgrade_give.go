@@ -250,10 +250,11 @@ func (g *giving) stopReading() error {
 			time.Sleep(100 * time.Microsecond)
 		}
 	}
-	g.all(func(w *worker) { counters.Workers[w.id] = w.exportCounters() })
-	if err := g.closeStreams(); err != nil {
+	if err := g.closeStreams(); err != nil { // first, so that nothing goes over once it is counted
 		return err
 	}
+	g.all(func(w *worker) { counters.Workers[w.id] = w.exportCounters() })
+	counters.abandonStaged()
 	if err := handover.SendJSON(g.conn, "switch", counters); err != nil {
 		return err
 	}

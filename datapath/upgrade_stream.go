@@ -7,7 +7,7 @@ import (
 
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/queue"
-	"weir/datapath/internal/vnet"
+	"weir/datapath/internal/tunnel"
 	"weir/internal/drop"
 	"weir/internal/handover"
 	"weir/internal/spec"
@@ -68,9 +68,8 @@ func (s *stream) Forward(kind engine.Kind, socket uint32, p *engine.Packet) {
 
 // packetsIn counts the packets of a train, or those that a read from a TUN stands for.
 func packetsIn(kind engine.Kind, p *engine.Packet) uint64 {
-	var split vnet.Splitter
-	if kind == engine.TUN && split.Reset(p.Data) {
-		return uint64(split.Count())
+	if kind == engine.TUN {
+		return uint64(tunnel.PacketsIn(p))
 	}
 	return uint64(p.Count())
 }

@@ -57,7 +57,7 @@ func (n *Node) inherit() error {
 			return err
 		}
 	}
-	if len(state.Tunnels) > 0 {
+	if len(state.Tunnels) > 0 || state.Indexes != nil { // it has the counts of tunnels that are gone
 		n.startGateway()
 		n.gateway.InheritSlots(state.Indexes)
 	}

@@ -65,6 +65,8 @@ type worker struct {
 	drops   drop.Counts
 	latency stats.Latency
 	journal *journal.Journal
+
+	busyBefore time.Duration // in earlier processes
 }
 
 func startWorker(n *Node, id int) (*worker, error) {

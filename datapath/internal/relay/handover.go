@@ -34,7 +34,7 @@ type flowRecord struct {
 	resting, offloaded     bool
 	introduced, borrowed   bool
 	cidLength, cids, renew uint8
-	_                      uint8
+	choice                 stats.Choice
 }
 
 type socketRecord struct {
@@ -120,7 +120,7 @@ func (b *Bucket) Export(body []byte, files []int) ([]byte, []int) {
 				upstream: f.upstream, slot: f.slot, mark: f.mark, listener: f.listener, port: f.port,
 				resting: f.state == resting, offloaded: f.offload != 0,
 				introduced: f.flags&introduced != 0, borrowed: f.flags&borrowed != 0,
-				cidLength: f.cidLength, cids: f.cids, renew: f.renewed,
+				cidLength: f.cidLength, cids: f.cids, renew: f.renewed, choice: f.choice,
 			})
 		}
 	}
@@ -168,6 +168,9 @@ func (r *flowRecord) restore(f *flow) {
 		listener: r.listener, port: r.port, slot: r.slot, state: resting,
 		cidLength: r.cidLength, cids: r.cids, renewed: r.renew, mark: r.mark,
 		offerAt: r.started + provenAge, started: r.started, seen: r.seen, up: r.up, down: r.down, hint: hint.ID(r.hint),
+	}
+	if r.choice <= stats.ByHint { // a later release may know more
+		f.choice = r.choice
 	}
 	if r.offloaded {
 		f.offerAt = 0
