@@ -83,9 +83,13 @@ func (s *successor) stop() {
 	s.conn.Close()
 }
 
+func otherEndClosed(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
+
 // explain stops the process, and says how err came about.
 func (s *successor) explain(err error) error {
-	closed := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+	closed := otherEndClosed(err)
 	if closed {
 		select {
 		case <-s.ended:

@@ -2,9 +2,7 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"time"
@@ -146,15 +144,23 @@ func (d *daemon) takeOver() error {
 	return d.node.TakeOver(d.kernel.Swap)
 }
 
+// awaitCommit returns nil once the node is ours. The predecessor kills us before
+// it takes anything back, so if the socket ends, it has died.
+func awaitCommit(conn *handover.Conn) error {
+	err := conn.Send("serving", nil)
+	if err == nil {
+		_, _, err = conn.Receive("commit")
+	}
+	if otherEndClosed(err) {
+		return nil
+	}
+	return err
+}
+
 // commit is the last step of a start. After it, the node is this process's to clean up.
 func (d *daemon) commit(ctx context.Context) error {
 	p := d.From
-	if err := p.conn.Send("serving", nil); err != nil {
-		return err
-	}
-	// The predecessor kills us before it takes anything back, so if the socket
-	// ends, it has died and the node is ours.
-	if _, _, err := p.conn.Receive("commit"); err != nil && !errors.Is(err, io.EOF) {
+	if err := awaitCommit(p.conn); err != nil {
 		return err
 	}
 	d.From = nil
