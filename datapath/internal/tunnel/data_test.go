@@ -3,6 +3,7 @@ package tunnel
 import (
 	"bytes"
 	"net/netip"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -34,7 +35,7 @@ func TestPaddingIsZerosUpToTheMTU(t *testing.T) {
 	for packet, want := range map[int]int{28: 32, 32: 32, 33: 48, 1408: 1408, 1409: 1420, 1420: 1420, 1421: 1421} {
 		text := string(bytes.Repeat([]byte{'x'}, packet-28))
 		d := a.sealed(text)
-		padded := append(a.packet([]byte(text), len(text))[vnet.HeaderSize:], make([]byte, want-packet)...)
+		padded := slices.Concat(a.packet([]byte(text), len(text))[vnet.HeaderSize:], make([]byte, want-packet))
 		if s := a.peer.current; !bytes.Equal(d.data, forge(&s.keys.Send, s.remote, s.sent-1, padded).data) {
 			t.Errorf("%d bytes were sealed as %d, want %d ending in zeros", packet, len(d.data)-32, want)
 		}
