@@ -69,7 +69,7 @@ func (d *daemon) Talkers(first []int) (api.Talkers, error) {
 // chooseBuckets takes first, and then the hottest and a random bucket by turns:
 // offloaded flows are no load, so only chance finds them.
 func chooseBuckets(plan []stats.PlanBucket, first []int) (chosen []int) {
-	random := rand.Perm(len(plan))
+	random := rand.Perm(len(plan)) //nolint:gosec // a sample, not a secret
 	hottest := slices.Clone(random)
 	slices.SortFunc(hottest, func(a, b int) int { return cmp.Compare(plan[b].Rate, plan[a].Rate) })
 	room, taken := sampleTalkers, map[int]bool{}

@@ -75,7 +75,8 @@ func (h *history) add(s sample) {
 		old, known := h.series[key{what, whose}]
 		now := series{total: total}
 		if continues && (known || what == "drops") { // a reason is absent until its first drop
-			now.rates = append(old.rates[max(0, len(old.rates)+1-remembered):], max(0, total-old.total)/elapsed)
+			now.rates = old.rates[max(0, len(old.rates)+1-remembered):]
+			now.rates = append(now.rates, max(0, total-old.total)/elapsed)
 		}
 		next[key{what, whose}] = now
 	}
