@@ -5,7 +5,10 @@ import "iter"
 // All yields every reason but None.
 func All() iter.Seq[Reason] {
 	return func(yield func(Reason) bool) {
-		for r := None + 1; r < count && yield(r); r++ {
+		for r := None + 1; r < count; r++ {
+			if !yield(r) {
+				return
+			}
 		}
 	}
 }

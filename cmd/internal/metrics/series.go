@@ -86,7 +86,7 @@ var (
 	peerHandshake = define("peer_last_handshake_timestamp_seconds", "The time of its last handshake, or 0.", "tunnel", "public_key")
 	peersLeftOut  = define("peers_without_metrics", "Peers beyond the limit on those that have series.")
 
-	announced       = define("anycast_announced", "1 if the prefix is healthy and the node is not drained.", "prefix")
+	announced       = define("anycast_announced", "1 while its state is announced.", "prefix")
 	withdrawals     = define("anycast_withdrawals_total", "Times that it was withdrawn for a failure.", "prefix")
 	nodeDrained     = define("node_drained", "1 from weir node drain until weir node enable.")
 	sessionUp       = define("bgp_session_up", "1 if the BGP session is established.", "neighbor")
