@@ -121,14 +121,18 @@ func (n *Node) startWorkers() error {
 
 // stopWorkers frees nothing until no worker can touch another.
 func (n *Node) stopWorkers() {
-	n.all(func(w *worker) { w.stopping = true })
-	for _, w := range n.workers {
-		<-w.done
-	}
+	n.haltWorkers()
 	for _, w := range n.workers {
 		w.free()
 	}
 	n.workers = nil
+}
+
+func (n *Node) haltWorkers() {
+	n.all(func(w *worker) { w.stopping = true })
+	for _, w := range n.workers {
+		<-w.done
+	}
 }
 
 // fallBack records and logs a fallback, once for each feature.

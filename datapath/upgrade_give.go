@@ -62,7 +62,7 @@ func (n *Node) HandOver(conn *handover.Conn, next Successor) error {
 	}
 	n.closed = true
 	n.stopHandshakes()
-	n.stopWorkers()
+	n.haltWorkers() // and no more: Stalled may be reading them, and the process is about to end
 	return nil
 }
 
