@@ -157,8 +157,8 @@ func TestBpftoolShowsNamedFields(t *testing.T) {
 	if r.must(err); len(pins) == 0 {
 		t.Fatal("no map is pinned")
 	}
-	// The kernel keeps no BTF for maps whose values are its own objects.
-	exempt := regexp.MustCompile(`^\d+: (reuseport_sockarray|cpumap|devmap_hash|prog_array|array_of_maps) `)
+	// The kernel keeps no BTF for maps whose values are its own objects, nor for a ring.
+	exempt := regexp.MustCompile(`^\d+: (reuseport_sockarray|cpumap|devmap_hash|prog_array|array_of_maps|ringbuf) `)
 	for _, pin := range pins {
 		if info := r.run(r.Node, "bpftool", "map", "show", "pinned", pin); !strings.Contains(info, "btf_id") && !exempt.MatchString(info) {
 			t.Errorf("%s has no BTF:\n%s", filepath.Base(pin), info)

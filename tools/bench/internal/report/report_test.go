@@ -101,7 +101,7 @@ func TestRewrite(t *testing.T) {
 
 func TestTheDocsHaveMarkersForEveryTable(t *testing.T) {
 	var results Results
-	for _, name := range []string{Small, Latency, Syscalls, Flows, PeersMemory, PeersRate, ClaimPeers, ClaimGSO, Sweep} {
+	for _, name := range []string{Small, Latency, Syscalls, Flows, PeersMemory, PeersRate, ClaimPeers, ClaimGSO, Sweep, Upgrade} {
 		run := contest()
 		run.Workload = name
 		results = results.With(run)
