@@ -77,7 +77,7 @@ var notes = [count]struct{ cause, advice string }{
 		"Add `upstream_addresses` or backends, or widen `upstream_ports`. `weir check` shows the capacity and what limits it.",
 	},
 	NoBackend: {
-		"Every backend of the service is down, drained or of weight 0.",
+		"Every backend of the service is down or drained, or has no address yet.",
 		"`weir backend list` shows each one's state and why its probe fails.",
 	},
 	UnknownReply: {

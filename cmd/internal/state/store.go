@@ -55,7 +55,7 @@ type document struct {
 }
 
 func (s *Store) damaged(cause error) error {
-	return fmt.Errorf("the saved state in %s is damaged: %w; repair the file, or move it away to start without its drains and pins", s.Path(), cause)
+	return fmt.Errorf("the saved state in %s is damaged: %w; repair the file, or move it away to start without its drains, pins and blocks", s.Path(), cause)
 }
 
 func (s *Store) read() (*document, error) {
@@ -71,7 +71,7 @@ func (s *Store) read() (*document, error) {
 	}
 	var found int
 	if json.Unmarshal(d.members["version"], &found) != nil || found < 1 {
-		return nil, s.damaged(errors.New("it has no version"))
+		return nil, s.damaged(errors.New(`it needs a "version" that is a whole number from 1`))
 	} else if found > version {
 		return nil, fmt.Errorf("the saved state in %s has version %d, and this weir knows only version %d; run the newer weir, or move the file away", s.Path(), found, version)
 	}

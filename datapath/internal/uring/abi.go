@@ -37,7 +37,6 @@ const (
 	OpCancel        = 14
 	OpWrite         = 23
 	OpSend          = 26
-	OpSendZC        = 47 // Linux 6.0, like multishot RECVMSG, which cannot be probed
 	OpSendmsgZC     = 48
 	OpReadMultishot = 49
 	OpWritevFixed   = 61

@@ -6,9 +6,6 @@ import (
 	"golang.zx2c4.com/wireguard/device"
 )
 
-// Overhead is what a data message adds to its padded packet.
-const Overhead = device.MessageTransportSize
-
 // Seal appends to dst the next data message of peer i, which must be live. It
 // pads packet to a multiple of 16 bytes. An empty packet makes a keepalive.
 func (s *Swarm) Seal(dst []byte, i int, packet []byte) []byte {
