@@ -10,7 +10,7 @@ LINT         := build/bin/golangci-lint
 NFPM_VERSION := v2.48.0
 
 # Debian packages. Building weir and running the demo need none.
-TEST_PACKAGES     := bind9-dnsutils bird2 bpftool coturn dnsdist dnsmasq-base ethtool fish groff-base iperf3 iproute2 iputils-ping nftables prometheus tcpdump tmux wireguard-tools zsh
+TEST_PACKAGES     := bind9-dnsutils bird2 bpftool coturn dnsdist dnsmasq-base ethtool fish groff-base iperf3 iproute2 iputils-ping libnginx-mod-stream nftables nginx-light prometheus tcpdump tmux wireguard-tools zsh
 GENERATE_PACKAGES := clang-14 libbpf-dev linux-libc-dev llvm-14
 BENCH_PACKAGES    := iperf3 libnginx-mod-stream nginx-light
 KERNEL_PACKAGES   := busybox-static iperf3 iproute2 iputils-ping nftables qemu-system-x86 systemd wireguard-tools
