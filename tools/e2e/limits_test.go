@@ -37,6 +37,9 @@ func TestBurstIsCountedAndBothDirectionsRecover(t *testing.T) {
 	each(t, allModes, func(t *testing.T, r *rig) {
 		// Far more than a socket's buffer or a worker's buffer ring holds.
 		const burst = 30_000
+		// The kernel counts a train that it drops as one datagram.
+		r.must(r.Node.SetFeatures(site.Front, false, netlab.GRO))
+		r.must(r.Node.SetFeatures(site.Back, false, netlab.GRO))
 		r.start(service("s", at(9, v4.VIPs[0]), at(9, v4.Backends[0])))
 		up, down := r.call(r.listen(r.Clients, v4.Clients[0], 0), vip(v4, 9), r.listen(r.Backends, v4.Backends[0], 9))
 		accounted := func() int {
@@ -56,8 +59,8 @@ func TestBurstIsCountedAndBothDirectionsRecover(t *testing.T) {
 		before := accounted()
 
 		r.whileStalled(func() {
-			for i := range burst {
-				payload := make([]byte, 100+i%2) // no two in a row coalesce
+			payload := make([]byte, 100)
+			for range burst {
 				up.sender.send(up.to, payload)
 				down.sender.send(down.to, payload)
 			}
