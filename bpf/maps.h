@@ -43,7 +43,7 @@ struct counters {
 		__u64 packets, bytes;
 	} offloaded;
 	struct {
-		__u64 revoked, guard, no_route, no_neighbour, too_big, egress;
+		__u64 revoked, guard, no_route, no_neighbor, too_big, egress;
 	} returned;
 	struct {
 		__u64 truncated, malformed, unknown_index, blocked, denied, rate_limited;

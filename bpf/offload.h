@@ -326,7 +326,7 @@ INLINE int forward(const struct packet *p, struct counters *count)
 	if (route == BPF_FIB_LKUP_RET_FRAG_NEEDED)
 		return give_back(p, traced, &count->returned.too_big, BACK_TOO_BIG, datagrams);
 	if (route == BPF_FIB_LKUP_RET_NO_NEIGH)
-		return give_back(p, traced, &count->returned.no_neighbour, BACK_NO_NEIGHBOUR, datagrams);
+		return give_back(p, traced, &count->returned.no_neighbor, BACK_NO_NEIGHBOUR, datagrams);
 	if (route != BPF_FIB_LKUP_RET_SUCCESS)
 		return give_back(p, traced, &count->returned.no_route, BACK_NO_ROUTE, datagrams);
 	if (p->hook == XDP && bpf_redirect_map(&xdp_devices, device, XDP_PASS) != XDP_REDIRECT)

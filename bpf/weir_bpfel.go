@@ -58,13 +58,13 @@ type weirCounters struct {
 		Bytes   uint64
 	}
 	Returned struct {
-		_           structs.HostLayout
-		Revoked     uint64
-		Guard       uint64
-		NoRoute     uint64
-		NoNeighbour uint64
-		TooBig      uint64
-		Egress      uint64
+		_          structs.HostLayout
+		Revoked    uint64
+		Guard      uint64
+		NoRoute    uint64
+		NoNeighbor uint64
+		TooBig     uint64
+		Egress     uint64
 	}
 	Dropped struct {
 		_            structs.HostLayout

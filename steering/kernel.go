@@ -199,7 +199,7 @@ func addCounters(s *stats.Kernel, c *bpf.Counters) {
 	r.Revoked += c.Returned.Revoked
 	r.Guard += c.Returned.Guard
 	r.NoRoute += c.Returned.NoRoute
-	r.NoNeighbour += c.Returned.NoNeighbour
+	r.NoNeighbor += c.Returned.NoNeighbor
 	r.TooBig += c.Returned.TooBig
 	r.Egress += c.Returned.Egress
 

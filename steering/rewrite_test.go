@@ -185,7 +185,7 @@ func TestWhatIsNotExactGoesToTheWorker(t *testing.T) {
 
 		b.k.offload.control.LeaseNs = b.k.offload.now() - uint64(time.Second)
 		b.passes(t, "one after the lease", in, 0)
-		want := stats.Returned{Revoked: 2, TooBig: 2, NoRoute: 1, NoNeighbour: 1}
+		want := stats.Returned{Revoked: 2, TooBig: 2, NoRoute: 1, NoNeighbor: 1}
 		if got := snapshot(t, b.k).Offload.Returned; got != want {
 			t.Errorf("returned %+v, want %+v", got, want)
 		}

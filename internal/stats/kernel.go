@@ -62,10 +62,10 @@ type Offload struct {
 // Returned counts the datagrams of offloaded flows that went to a worker
 // after all, by cause. They are not drops.
 type Returned struct {
-	Revoked     uint64 // the flow, its backend or the daemon's lease had ended
-	Guard       uint64
-	NoRoute     uint64
-	NoNeighbour uint64
-	TooBig      uint64
-	Egress      uint64 // the outgoing device cannot send XDP frames
+	Revoked    uint64 // the flow, its backend or the daemon's lease had ended
+	Guard      uint64
+	NoRoute    uint64
+	NoNeighbor uint64
+	TooBig     uint64
+	Egress     uint64 // the outgoing device cannot send XDP frames
 }

@@ -78,7 +78,7 @@ func describeInterface(i stats.Interface) api.Interface {
 func describeOffload(o *stats.Offload) *api.Offload {
 	r := o.Returned
 	return &api.Offload{Flows: o.Flows, MaxFlows: o.MaxFlows, Forwarded: api.Traffic(o.Forwarded), Returned: map[string]uint64{
-		"revoked": r.Revoked, "guard": r.Guard, "no_route": r.NoRoute, "no_neighbor": r.NoNeighbour, "too_big": r.TooBig, "egress": r.Egress,
+		"revoked": r.Revoked, "guard": r.Guard, "no_route": r.NoRoute, "no_neighbor": r.NoNeighbor, "too_big": r.TooBig, "egress": r.Egress,
 	}}
 }
 
