@@ -82,6 +82,9 @@ func TestWorkerCPUs(t *testing.T) {
 		{node: "workers = 6", flag: new(1), want: []int{0}},
 		{node: `cpus = "4-5, 1"`, quota: 1, want: []int{4, 5, 1}},
 		{node: "engine = 'sqpoll'\npoller_cpus = '0-2'", quota: 4, want: []int{3}},
+		{node: "engine = 'sqpoll'", want: []int{0, 1}},
+		{node: "engine = 'sqpoll'", quota: 3, want: []int{0}},
+		{node: "engine = 'sqpoll'", quota: 1, want: []int{0}},
 		{node: "cpus = [3, 2]\nworkers = 3", want: []int{3, 2, 3}},
 	} {
 		host := testHost

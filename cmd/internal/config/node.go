@@ -43,12 +43,13 @@ const (
 func (d *decoder) node(v *value) Node {
 	f := d.table(v, nodeSection)
 	pollers := d.cpus(f["poller_cpus"])
-	cpus := d.workerCPUs(f["workers"], f["cpus"], pollers)
+	engine := choice(d, f["engine"], spec.EngineAuto, spec.EngineURing, spec.EngineSQPoll, spec.EngineMmsg)
+	cpus := d.workerCPUs(f["workers"], f["cpus"], engine, pollers)
 	n := Node{
 		Workers: spec.Workers{
 			CPUs:         cpus,
 			Buckets:      d.int(f["buckets"], 1024, 1, spec.MaxBuckets),
-			Engine:       choice(d, f["engine"], spec.EngineAuto, spec.EngineURing, spec.EngineSQPoll, spec.EngineMmsg),
+			Engine:       engine,
 			MaxFlows:     d.int(f["max_flows"], d.host.maxFlows(len(cpus)), 1, 100_000_000),
 			Ports:        d.host.Ports,
 			SocketBuffer: d.size(f["socket_buffer"], 4<<20, 64<<10, 512<<20),
@@ -107,8 +108,9 @@ func (n *Node) NeedsBPF() string {
 	return ""
 }
 
-// workerCPUs returns each worker's CPU. By default they keep off the pollers'.
-func (d *decoder) workerCPUs(workers, list *value, pollers []int) []int {
+// workerCPUs returns each worker's CPU. By default they leave the pollers
+// theirs: two threads that spin on one CPU wait a time slice for each other.
+func (d *decoder) workerCPUs(workers, list *value, engine spec.Engine, pollers []int) []int {
 	cpus := d.cpus(list)
 	count := len(cpus)
 	if count == 0 {
@@ -116,10 +118,14 @@ func (d *decoder) workerCPUs(workers, list *value, pollers []int) []int {
 		if len(cpus) == 0 {
 			cpus = d.host.CPUs
 		}
-		count = d.host.workers(min(len(cpus), spec.MaxWorkers))
+		count = len(cpus)
 		if d.host.Quota > 0 {
-			count = min(count, max(1, d.host.Quota-len(pollers)))
+			count = min(count, d.host.Quota-len(pollers))
 		}
+		if engine == spec.EngineSQPoll && len(pollers) == 0 { // each worker brings its own
+			count /= 2
+		}
+		count = d.host.workers(min(max(1, count), spec.MaxWorkers))
 	}
 	pinned := make([]int, d.int(workers, count, 1, spec.MaxWorkers))
 	for w := range pinned {
