@@ -13,7 +13,7 @@ import (
 func series(name string, m Metric, values ...float64) Series {
 	s := Series{Contestant: name}
 	for _, v := range values {
-		s.Samples = append(s.Samples, Sample{m: v, Busy: 0.99, Loss: 0})
+		s.Samples = append(s.Samples, Sample{m: v, Busy: 0.99, Loss: 0, CrossingBefore: 50, CrossingAfter: 50})
 	}
 	return s
 }
@@ -80,6 +80,18 @@ func TestRatesTable(t *testing.T) {
 `
 	if got := (Results{contest()}).Tables()[0].String(); got != want {
 		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}
+
+func TestPairsAreDividedByPlacement(t *testing.T) {
+	run := Run{Workload: Small, Baseline: "nginx", Series: []Series{{Contestant: "nginx"}, {Contestant: URing}}}
+	for _, pair := range []struct{ first, last, rate float64 }{{50, 60, 4}, {200, 210, 2}, {50, 200, 9}, {60, 50, 6}, {0, 0, 9}} {
+		run.Series[0].Samples = append(run.Series[0].Samples, Sample{Rate: 1, CrossingBefore: pair.first, CrossingAfter: pair.first})
+		run.Series[1].Samples = append(run.Series[1].Samples, Sample{Rate: pair.rate, CrossingBefore: pair.first, CrossingAfter: pair.last})
+	}
+	want := [][]string{{Small, "near", "55", "2", "5.00 (4.00–6.00)"}, {Small, "far", "200", "1", "2.00"}}
+	if got := (Results{run}).placement().Rows; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 

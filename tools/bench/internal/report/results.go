@@ -22,6 +22,10 @@ const (
 	Busy       Metric = "busy"       // CPU-seconds for each second
 	Loss       Metric = "loss"       // from 0 to 1
 
+	// How long a write takes from the load's CPU to the device's, around the window.
+	CrossingBefore Metric = "crossing_before_ns"
+	CrossingAfter  Metric = "crossing_after_ns"
+
 	P50    Metric = "p50_us"
 	P99    Metric = "p99_us"
 	P999   Metric = "p999_us"

@@ -44,7 +44,7 @@ var contests = []string{Small, Bulk, SmallXDP, BulkTC, TunnelSmall, TunnelUp, Tu
 // Tables makes every table for which r has results.
 func (r Results) Tables() []Table {
 	return slices.DeleteFunc([]Table{
-		r.rates("rates", contests...), r.latency(), r.syscalls(), r.flows(), r.peers(), r.upgrade(),
+		r.rates("rates", contests...), r.placement(), r.latency(), r.syscalls(), r.flows(), r.peers(), r.upgrade(),
 		r.rates("peers-rate", PeersRate), r.engineClaims(), r.gsoClaims(), r.sweep(), r.provenance(),
 	}, func(t Table) bool { return len(t.Rows) == 0 })
 }

@@ -4,12 +4,14 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"time"
 
 	"weir/tools/bench/internal/contestant"
+	"weir/tools/bench/internal/meter"
 	"weir/tools/bench/internal/remote"
 	"weir/tools/bench/internal/report"
 )
@@ -86,7 +88,7 @@ func (b *Bench) Run(ctx context.Context, w Workload, chosen []contestant.Spec) (
 				return run, err
 			}
 			check := b.watchIdle(slices.Delete(slices.Clone(trials), i, i+1))
-			sample, err := samplers[i](ctx)
+			sample, err := b.placed(ctx, w, samplers[i])
 			check()
 			if err != nil {
 				return run, t.explain(ctx, err)
@@ -99,6 +101,22 @@ func (b *Bench) Run(ctx context.Context, w Workload, chosen []contestant.Spec) (
 		}
 	}
 	return run, nil
+}
+
+// placed takes a sample. Where there is a ratio to meet, it also notes how far
+// the device's CPU was from the load's.
+func (b *Bench) placed(ctx context.Context, w Workload, take sampler) (report.Sample, error) {
+	if w.targets == nil || b.Remote != nil || b.LoadCPU == b.DeviceCPUs[0] {
+		return take(ctx)
+	}
+	before, err1 := meter.Crossing(b.LoadCPU, b.DeviceCPUs[0])
+	sample, err2 := take(ctx)
+	after, err3 := meter.Crossing(b.LoadCPU, b.DeviceCPUs[0])
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return nil, err
+	}
+	sample[report.CrossingBefore], sample[report.CrossingAfter] = float64(before.Nanoseconds()), float64(after.Nanoseconds())
+	return sample, nil
 }
 
 // watchIdle returns a function that warns of any contestant that has used much
