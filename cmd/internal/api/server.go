@@ -10,9 +10,9 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
+	"weir/cmd/internal/httpd"
 	"weir/cmd/internal/text"
 	"weir/internal/stats"
 )
@@ -54,32 +54,14 @@ type Node interface {
 // Serve answers requests on l until stop is called. stop closes l, and returns
 // once nothing uses n any more.
 func Serve(l net.Listener, n Node, log *slog.Logger) (stop func()) {
-	var running sync.WaitGroup
 	server := &http.Server{
 		Handler:           routes(n),
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       time.Minute,
 		MaxHeaderBytes:    16 << 10,
 		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				running.Add(1)
-			case http.StateClosed:
-				running.Done()
-			default:
-			}
-		},
 	}
-	running.Go(func() {
-		if err := server.Serve(l); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("the control socket failed", "error", err)
-		}
-	})
-	return func() {
-		_ = server.Close()
-		running.Wait()
-	}
+	return httpd.Serve(server, l, func(err error) { log.Error("the control socket failed", "error", err) })
 }
 
 func routes(n Node) http.Handler {

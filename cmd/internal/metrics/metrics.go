@@ -3,8 +3,6 @@
 package metrics
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -12,7 +10,6 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -22,6 +19,7 @@ import (
 
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/config"
+	"weir/cmd/internal/httpd"
 	"weir/cmd/internal/text"
 )
 
@@ -78,30 +76,9 @@ func verdict(faults func() []string) http.HandlerFunc {
 // Serve answers on l until stop is called. stop closes l, and returns once no
 // request is being served.
 func Serve(l net.Listener, h http.Handler, log *slog.Logger) (stop func()) {
-	var running sync.WaitGroup
-	ctx, cancel := context.WithCancel(context.Background())
 	server := &http.Server{
 		Handler: h, ReadTimeout: requestTimeout, WriteTimeout: answerTimeout, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
-		ErrorLog:    slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		BaseContext: func(net.Listener) context.Context { return ctx },
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateNew:
-				running.Add(1)
-			case http.StateClosed:
-				running.Done()
-			default:
-			}
-		},
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
-	running.Go(func() {
-		if err := server.Serve(netutil.LimitListener(l, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("the metrics listener failed", "error", err)
-		}
-	})
-	return func() {
-		cancel()
-		_ = server.Close()
-		running.Wait()
-	}
+	return httpd.Serve(server, netutil.LimitListener(l, maxConnections), func(err error) { log.Error("the metrics listener failed", "error", err) })
 }
