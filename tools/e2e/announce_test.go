@@ -135,21 +135,6 @@ func (p *popRig) speaker(n *pop.Node) (pid int) {
 	return pid
 }
 
-// keepCapabilities is a setup function that leaves a program no others.
-func keepCapabilities(keep uint64) func() error {
-	return func() error {
-		for c := range uintptr(unix.CAP_LAST_CAP + 1) {
-			if keep&(1<<c) != 0 {
-				continue
-			}
-			if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); err != nil && err != unix.EINVAL { //nolint:errorlint // a bare errno
-				return err
-			}
-		}
-		return nil
-	}
-}
-
 func TestPOPSessionsAndAttributes(t *testing.T) {
 	p := newPOP(t, 1)
 	n := p.Nodes[0]
@@ -171,7 +156,7 @@ func TestPOPSessionsAndAttributes(t *testing.T) {
 				n.Gateway[0], password, n.Gateway[1]))...)
 	}
 	configure("med = 7", "prepend = 2")
-	p.must(n.Start(built("weir"), keepCapabilities(1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_BIND_SERVICE)))
+	p.must(n.Start(built("weir"), withOnly(unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE)))
 	p.wantRoute(pop.VIP4, "as_path: 65001 65001 65001\n", "med: 7", "(65000,100) (65535,65281)", "(4200000000, 1, 2)", "next_hop: "+n.Own[0].String())
 	p.wantRoute(pop.VIP6, "as_path: \n", "med: 7", "local_pref: 150", "(65000,100)", "next_hop: "+n.Own[1].String())
 
@@ -223,7 +208,7 @@ func TestPOPKernelTableWithBIRD(t *testing.T) {
 		}
 	}()
 	p.configure(n, `kernel_table = 100`, `drain_delay = "1h"`)
-	p.must(n.Start(built("weir"), keepCapabilities(1<<unix.CAP_NET_ADMIN|1<<unix.CAP_NET_BIND_SERVICE)))
+	p.must(n.Start(built("weir"), withOnly(unix.CAP_NET_ADMIN, unix.CAP_NET_BIND_SERVICE)))
 	p.wantPaths(n)
 	p.connect(pop.VIP4, 1)
 	p.connect(pop.VIP6, 1)

@@ -63,19 +63,48 @@ func (r *rig) wantCredentials(lines ...string) {
 	}
 }
 
+// giveAwayPins has weir pin its maps in a bpffs that belongs to nobody.
+func (r *rig) giveAwayPins() {
+	pins := filepath.Join(r.dir, "pins")
+	r.must(os.Mkdir(pins, 0o700))
+	unmount, err := netlab.MountBPF(pins)
+	r.must(err)
+	r.t.Cleanup(unmount)
+	r.must(os.Chown(pins, nobody, nobody))
+	r.pinDir = filepath.Join(pins, "weir")
+}
+
+// without keeps capabilities from a program that root starts.
+func without(capabilities ...uintptr) func() error {
+	return func() error {
+		for _, c := range capabilities {
+			// An older kernel refuses a capability that it does not have.
+			if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); err != nil && !errors.Is(err, unix.EINVAL) {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// withOnly is like without, for every capability but these.
+func withOnly(kept ...uintptr) func() error {
+	var others []uintptr
+	for c := range uintptr(unix.CAP_LAST_CAP + 1) {
+		if !slices.Contains(kept, c) {
+			others = append(others, c)
+		}
+	}
+	return without(others...)
+}
+
 func TestOrdinaryUserWithThreeCapabilities(t *testing.T) {
 	each(t, offloadModes[:2], func(t *testing.T, r *rig) {
 		g := r.newGateway(0)
 		c := g.addClient(g.endpoint())
 		tables := []string{g.table(), r.echoService(v4), service("low", at(9, v6.VIPs[0]), at(9, v6.Backends[0]))}
 		r.giveAway()
-		pins := filepath.Join(r.dir, "pins")
-		r.must(os.Mkdir(pins, 0o700))
-		unmount, err := netlab.MountBPF(pins)
-		r.must(err)
-		t.Cleanup(unmount)
-		r.must(os.Chown(pins, nobody, nobody))
-		r.pinDir = filepath.Join(pins, "weir")
+		r.giveAwayPins()
 		r.wrapper = append(asNobody(t, ",+bpf,+net_admin,+net_bind_service"), "env", "WEIR_UAPI_DIR="+r.dir)
 		r.start(tables...)
 		r.wantCredentials(fmt.Sprint("Uid:\t", nobody), "CapEff:\t0000008000001400")

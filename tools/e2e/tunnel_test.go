@@ -213,18 +213,6 @@ func (r *rig) ringsWithBuffers() (rings int) {
 	return rings
 }
 
-// without keeps capabilities from a program that root starts.
-func without(capabilities ...uintptr) func() error {
-	return func() error {
-		for _, c := range capabilities {
-			if err := unix.Prctl(unix.PR_CAPBSET_DROP, c, 0, 0, 0); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
 func TestTunnelWithAndWithoutLockedMemory(t *testing.T) {
 	t.Parallel()
 	for _, enough := range []bool{true, false} {

@@ -44,7 +44,7 @@ func (r *rig) failUpgrade(cause string, flags ...string) {
 }
 
 func TestUpgradeToWhatIsNoWeir(t *testing.T) {
-	each(t, []mode{plain}, func(t *testing.T, r *rig) {
+	each(t, []mode{plain}, func(_ *testing.T, r *rig) {
 		r.install(built("weir"))
 		r.start(r.echoService(v4))
 		flows := r.open(4, vip(v4, echoPort), small)

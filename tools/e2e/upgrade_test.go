@@ -15,7 +15,6 @@ import (
 	"testing"
 	"time"
 
-	"weir/internal/netlab"
 	"weir/tools/internal/node"
 	"weir/tools/internal/numbered"
 	"weir/tools/internal/pop"
@@ -270,13 +269,7 @@ func TestOrdinaryUserUpgrades(t *testing.T) {
 		tables := []string{g.table(), service("high", at(7000, v4.VIPs[0]), at(echoPort, v4.Backends[0]))}
 		r.echo(r.Backends, at(echoPort, v4.Backends[0])...)
 		r.giveAway()
-		pins := filepath.Join(r.dir, "pins")
-		r.must(os.Mkdir(pins, 0o700))
-		unmount, err := netlab.MountBPF(pins)
-		r.must(err)
-		t.Cleanup(unmount)
-		r.must(os.Chown(pins, nobody, nobody))
-		r.pinDir = filepath.Join(pins, "weir")
+		r.giveAwayPins()
 		r.wrapper = append(asNobody(t, ",+bpf,+net_admin"), "env", "WEIR_UAPI_DIR="+r.dir)
 		r.start(tables...)
 		stop := numbered.Start(t.Context(), slices.Concat(r.open(2, vip(v4, 7000), small), c.flows(small))...)

@@ -41,6 +41,7 @@ func (t *Table) Import(now clock.Instant, records []Record) {
 			t.NoteLength(int(r.Entry))
 		case int(r.Set) < len(t.sets):
 			for !t.merge(now, r) {
+				continue
 			}
 		}
 	}
