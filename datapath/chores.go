@@ -3,7 +3,7 @@ package datapath
 import (
 	"time"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 )
 
 const (

@@ -5,11 +5,11 @@ import (
 	"net/netip"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/journal"
 	"weir/datapath/internal/relay"
 	"weir/datapath/internal/tunnel"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/stats"

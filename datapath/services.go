@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/relay"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
 )

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/tunnel"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/handover"
 )

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/relay"
 	"weir/datapath/internal/tunnel"
+	"weir/internal/clock"
 	"weir/internal/handover"
 	"weir/internal/spec"
 )

@@ -8,12 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/journal"
 	"weir/datapath/internal/queue"
 	"weir/datapath/internal/relay"
 	"weir/datapath/internal/tunnel"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/spec"
 	"weir/internal/stats"

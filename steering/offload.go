@@ -2,16 +2,15 @@ package steering
 
 import (
 	"encoding/binary"
-	"fmt"
 	"math/bits"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"weir/bpf"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
 )
@@ -30,8 +29,6 @@ type offloadTable struct {
 	paths          []bpf.Path
 	backends       []bpf.Backend
 	control        *bpf.Control
-	started        time.Time
-	startedNs      uint64 // by the kernel's clock
 
 	mu         sync.Mutex
 	entries    []entry
@@ -43,7 +40,7 @@ type offloadTable struct {
 }
 
 type entry struct {
-	rested                     time.Duration // when it may be used again
+	rested                     clock.Instant // when it may be used again
 	used, v4, answered, routed bool          // routed: its source is the route's
 }
 
@@ -66,16 +63,8 @@ func newOffloadTable(o *objects, flows int) (t *offloadTable, err error) {
 		return nil, err
 	}
 	t.control = &control[0]
-	var now unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
-		return nil, fmt.Errorf("read the clock: %w", err)
-	}
-	t.started, t.startedNs = time.Now(), uint64(now.Nano())
 	return t, nil
 }
-
-// now reads the programs' clock without a system call.
-func (t *offloadTable) now() uint64 { return t.startedNs + uint64(time.Since(t.started)) }
 
 func (t *offloadTable) size() (used, limit int) {
 	t.mu.Lock()
@@ -129,7 +118,7 @@ func (t *offloadTable) claim(f *spec.Offload, v4 bool) (uint32, spec.OffloadResu
 	if routed {
 		upstream.IP = source
 	}
-	now := time.Since(t.started)
+	now := clock.Now()
 	switch {
 	case source.IsZero() || !forwardable(&upstream.IP, v4):
 		return 0, spec.OffloadUnfit
@@ -150,7 +139,7 @@ func (t *offloadTable) claim(f *spec.Offload, v4 bool) (uint32, spec.OffloadResu
 	t.entries[i] = entry{used: true, v4: v4, answered: f.Answered, routed: routed}
 
 	up, down := t.pair(i)
-	blank := bpf.Path{SeenNs: t.startedNs + uint64(now), Live: 1, Backend: f.Slot, Generation: f.Generation}
+	blank := bpf.Path{SeenNs: uint64(now), Live: 1, Backend: f.Slot, Generation: f.Generation}
 	*up, *down = blank, blank
 	setPath(up, &upstream, &f.Backend, &f.Client, &f.Listen)
 	setPath(down, &f.Listen, &f.Client, &f.Backend, &upstream)
@@ -189,7 +178,7 @@ func (t *offloadTable) release(i uint32) {
 	if !t.entries[i].answered {
 		t.unanswered--
 	}
-	t.entries[i] = entry{rested: time.Since(t.started) + entryRest}
+	t.entries[i] = entry{rested: clock.Now() + entryRest}
 	t.free[(t.head+len(t.free)-t.used)%len(t.free)] = i
 	t.used--
 }
@@ -251,7 +240,7 @@ func (k *Kernel) Counts(h spec.OffloadHandle) spec.OffloadCounts {
 	return spec.OffloadCounts{
 		UpPackets: atomic.LoadUint64(&up.Packets), UpBytes: atomic.LoadUint64(&up.Bytes),
 		DownPackets: atomic.LoadUint64(&down.Packets), DownBytes: atomic.LoadUint64(&down.Bytes),
-		Idle:    max(0, time.Duration(t.now()-seen)),
+		Idle:    max(0, clock.Now()-clock.Instant(seen)),
 		Revoked: atomic.LoadUint32(&up.Live) == 0 || atomic.LoadUint32(&t.backends[up.Backend].Generation) != up.Generation,
 	}
 }

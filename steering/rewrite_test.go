@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"weir/internal/clock"
 	"weir/internal/netlab"
 	"weir/internal/netlab/labtest"
 	"weir/internal/spec"
@@ -183,7 +184,7 @@ func TestWhatIsNotExactGoesToTheWorker(t *testing.T) {
 		b.setNeighbour(t, "back", to, nil, netlink.NUD_FAILED)
 		b.passes(t, "one with no neighbour", in, 0)
 
-		b.k.offload.control.LeaseNs = b.k.offload.now() - uint64(time.Second)
+		b.k.offload.control.LeaseNs = uint64(clock.Now() - time.Second)
 		b.passes(t, "one after the lease", in, 0)
 		want := stats.Returned{Revoked: 2, TooBig: 2, NoRoute: 1, NoNeighbor: 1}
 		if got := snapshot(t, b.k).Offload.Returned; got != want {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weir/bpf"
+	"weir/internal/clock"
 	"weir/internal/spec"
 	"weir/internal/stats"
 )
@@ -99,7 +100,7 @@ func sleep(ctx context.Context, d time.Duration) bool {
 }
 
 func (w *watcher) beat() {
-	atomic.StoreUint64(&w.offload.control.LeaseNs, w.offload.now()+uint64(lease))
+	atomic.StoreUint64(&w.offload.control.LeaseNs, uint64(clock.Now()+lease))
 }
 
 func (w *watcher) stop() {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/ringbuf"
-	"golang.org/x/sys/unix"
 
 	"weir/bpf"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/stats"
@@ -26,8 +26,7 @@ func addrPortOf(e *bpf.Endpoint) netip.AddrPort {
 // ClientDrops returns what the programs remember of their drops of some
 // clients. Each CPU has its own entries.
 func (k *Kernel) ClientDrops(filter stats.FlowFilter) (all []stats.ClientDrops, err error) {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
+	now := clock.Now()
 	victims := k.objects.maps["victims"]
 	for cell := range victims.MaxEntries() {
 		var perCPU []bpf.Victim
@@ -38,7 +37,7 @@ func (k *Kernel) ClientDrops(filter stats.FlowFilter) (all []stats.ClientDrops, 
 			if client := addrPortOf(&v.Client); v.Packets > 0 && filter.Matches(client) {
 				why, _ := v.Outcome.Meaning()
 				all = append(all, stats.ClientDrops{
-					Client: client, Reason: why, Packets: v.Packets, Idle: max(0, time.Duration(now.Nano()-int64(v.SeenNs))),
+					Client: client, Reason: why, Packets: v.Packets, Idle: max(0, now-clock.Instant(v.SeenNs)),
 				})
 			}
 		}

@@ -8,11 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"weir/cmd/internal/api"
 	"weir/cmd/internal/pcap"
 	"weir/cmd/internal/wgconf"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/spec"
 	"weir/internal/stats"
@@ -36,7 +35,7 @@ func (d *daemon) Trace(ctx context.Context, r api.TraceRequest, send func([]api.
 		return err
 	}
 	defer workers.Stop()
-	t := tracer{sources: []stats.Trace{workers}, origin: monotonicOrigin()}
+	t := tracer{sources: []stats.Trace{workers}, origin: time.Now().Add(-clock.Now())}
 	if d.kernel != nil && filter.Client.IsValid() {
 		kernel, err := d.kernel.Trace(filter)
 		if err != nil {
@@ -68,17 +67,10 @@ func (d *daemon) traceFilter(r api.TraceRequest) (f stats.TraceFilter, err error
 	return f, err
 }
 
-// monotonicOrigin is the time at which CLOCK_MONOTONIC read zero.
-func monotonicOrigin() time.Time {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
-	return time.Now().Add(-time.Duration(now.Nano()))
-}
-
 // tracer merges the events of the workers and of the kernel.
 type tracer struct {
 	sources []stats.Trace
-	origin  time.Time
+	origin  time.Time // when the clock of the events read zero
 	batch   []stats.Event
 	total   int
 }

@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/uring"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/stats"
 )

@@ -1,6 +1,6 @@
 package hint
 
-import "weir/datapath/internal/clock"
+import "weir/internal/clock"
 
 // Record is a hint as an upgrade carries it.
 type Record struct {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/dchest/siphash"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 	"weir/internal/inet"
 )
 

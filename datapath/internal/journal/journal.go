@@ -9,7 +9,7 @@ import (
 	"net/netip"
 	"time"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/stats"

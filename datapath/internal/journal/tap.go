@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
 	"weir/internal/stats"

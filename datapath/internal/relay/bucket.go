@@ -3,7 +3,7 @@ package relay
 import (
 	"time"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
 	"weir/internal/stats"

@@ -4,8 +4,8 @@ import (
 	"encoding/binary"
 	"sync/atomic"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/hint"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"

@@ -3,8 +3,8 @@ package relay
 import (
 	"encoding/binary"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/hint"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/stats"
 )

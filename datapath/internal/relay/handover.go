@@ -4,9 +4,9 @@ import (
 	"net/netip"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/hint"
+	"weir/internal/clock"
 	"weir/internal/handover"
 	"weir/internal/inet"
 	"weir/internal/spec"

@@ -1,10 +1,10 @@
 package relay
 
 import (
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/hint"
 	"weir/datapath/internal/journal"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/netlab/labtest"

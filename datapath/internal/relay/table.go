@@ -9,9 +9,9 @@ import (
 	"slices"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/hint"
+	"weir/internal/clock"
 	"weir/internal/inet"
 	"weir/internal/spec"
 )

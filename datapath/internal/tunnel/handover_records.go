@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/noise"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/handover"
 	"weir/internal/inet"

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/noise"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/noise"
+	"weir/internal/clock"
 	"weir/internal/drop"
 )
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/noise"
 	"weir/datapath/internal/vnet"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 	"weir/internal/spec"

@@ -4,7 +4,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"weir/datapath/internal/clock"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/inet"
 )

@@ -2,10 +2,10 @@ package tunnel
 
 import (
 	"weir/datapath/internal/aead"
-	"weir/datapath/internal/clock"
 	"weir/datapath/internal/engine"
 	"weir/datapath/internal/journal"
 	"weir/datapath/internal/vnet"
+	"weir/internal/clock"
 	"weir/internal/drop"
 	"weir/internal/spec"
 	"weir/internal/stats"

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"weir/internal/clock"
 )
 
 // patience is how long the far end may stay silent before the packets in
@@ -92,17 +94,13 @@ func pause() {
 func Pace(rate float64, d time.Duration, limit int, send func(number uint32) error) ([]time.Duration, error) {
 	gap := time.Duration(float64(time.Second) / rate)
 	times := make([]time.Duration, 0, min(limit, int(d/gap)+1))
-	var ts unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &ts); err != nil {
-		return nil, err
-	}
-	start := time.Now()
+	start := clock.Now()
 	for due := time.Duration(0); due < d && len(times) < limit; {
-		now := time.Since(start)
+		now := clock.Now() - start
 		if now < due {
 			continue
 		}
-		times = append(times, time.Duration(ts.Nano())+now)
+		times = append(times, start+now)
 		if err := send(uint32(len(times))); err != nil {
 			return nil, err
 		}

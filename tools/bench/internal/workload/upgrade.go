@@ -9,8 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"weir/internal/clock"
 	"weir/tools/bench/internal/contestant"
 	"weir/tools/bench/internal/load"
 	"weir/tools/bench/internal/report"
@@ -104,9 +103,7 @@ func (c *crowded) measureUpgrade(ctx context.Context) (report.Sample, error) {
 	probeUntil := func(done func() bool) error {
 		for ; !done() && len(sent)+probesPerTick < sink.MaxNumber; time.Sleep(probeTick) {
 			for range probesPerTick {
-				var now unix.Timespec
-				_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
-				sent = append(sent, time.Duration(now.Nano()))
+				sent = append(sent, clock.Now())
 				if err := c.probe(len(sent)); err != nil {
 					return err
 				}

@@ -1,4 +1,4 @@
-// Package clock tells the time on the packet path.
+// Package clock reads the clock that workers, BPF programs and other processes share.
 package clock
 
 import (
