@@ -1,12 +1,12 @@
 package netlab
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"weir/internal/ethtool"
 )
 
 // Feature is a device feature, by the kernel's name for it.
@@ -26,12 +26,6 @@ const (
 	RxChecksum Feature = "rx-checksum"
 )
 
-// Sizes and numbers from linux/ethtool.h.
-const (
-	featureSet      = 4 // ETH_SS_FEATURES
-	featureNameSize = 32
-)
-
 // SetFeatures turns features of a device on or off, as ethtool -K does.
 func (ns *NS) SetFeatures(dev string, on bool, features ...Feature) error {
 	err := ns.Do(func() error {
@@ -40,7 +34,7 @@ func (ns *NS) SetFeatures(dev string, on bool, features ...Feature) error {
 			return err
 		}
 		defer unix.Close(fd)
-		return ethtool{fd, dev}.set(on, features)
+		return setFeatures(fd, dev, on, features)
 	})
 	if err != nil {
 		return fmt.Errorf("set %v of %s to %t: %w", features, dev, on, err)
@@ -48,13 +42,8 @@ func (ns *NS) SetFeatures(dev string, on bool, features ...Feature) error {
 	return nil
 }
 
-type ethtool struct {
-	fd  int
-	dev string
-}
-
-func (e ethtool) set(on bool, features []Feature) error {
-	names, err := e.names()
+func setFeatures(fd int, dev string, on bool, features []Feature) error {
+	names, err := ethtool.FeatureNames(fd, dev)
 	if err != nil {
 		return err
 	}
@@ -62,7 +51,7 @@ func (e ethtool) set(on bool, features []Feature) error {
 	request := make([]uint32, 2+2*blocks) // then {valid, requested} for each block
 	request[0], request[1] = unix.ETHTOOL_SFEATURES, uint32(blocks)
 	for _, feature := range features {
-		bit := slices.Index(names, feature)
+		bit := slices.Index(names, string(feature))
 		if bit < 0 {
 			return fmt.Errorf("the kernel has no feature %s", feature)
 		}
@@ -72,50 +61,9 @@ func (e ethtool) set(on bool, features []Feature) error {
 			block[1] |= 1 << (bit % 32)
 		}
 	}
-	_, flags, err := e.call(request, 0)
+	_, flags, err := ethtool.Call(fd, dev, 0, request...)
 	if err == nil && flags&(unix.ETHTOOL_F_UNSUPPORTED|unix.ETHTOOL_F_WISH) != 0 {
 		return unix.EOPNOTSUPP
 	}
 	return err
-}
-
-// names lists the features in the order of their bits.
-func (e ethtool) names() ([]Feature, error) {
-	// struct ethtool_sset_info, whose mask is 64 bits wide.
-	var mask [8]byte
-	binary.NativeEndian.PutUint64(mask[:], 1<<featureSet)
-	info := []uint32{unix.ETHTOOL_GSSET_INFO, 0, binary.NativeEndian.Uint32(mask[:]), binary.NativeEndian.Uint32(mask[4:])}
-	reply, _, err := e.call(info, 4)
-	if err != nil {
-		return nil, err
-	}
-	count := binary.NativeEndian.Uint32(reply)
-	reply, _, err = e.call([]uint32{unix.ETHTOOL_GSTRINGS, featureSet, count}, int(count)*featureNameSize)
-	if err != nil {
-		return nil, err
-	}
-	var names []Feature
-	for name := range slices.Chunk(reply, featureNameSize) {
-		names = append(names, Feature(unix.ByteSliceToString(name)))
-	}
-	return names, nil
-}
-
-// call makes a request and returns the room bytes that follow it.
-func (e ethtool) call(request []uint32, room int) (reply []byte, result uintptr, err error) {
-	buf := make([]byte, 4*len(request)+room)
-	for i, word := range request {
-		binary.NativeEndian.PutUint32(buf[4*i:], word)
-	}
-	ifreq := struct {
-		name [unix.IFNAMSIZ]byte
-		data *byte
-		_    [16]byte
-	}{data: &buf[0]}
-	copy(ifreq.name[:unix.IFNAMSIZ-1], e.dev)
-	result, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(e.fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&ifreq)))
-	if errno != 0 {
-		return nil, 0, errno
-	}
-	return buf[4*len(request):], result, nil
 }

@@ -1,16 +1,17 @@
 package doctor
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net"
 	"slices"
 	"strconv"
-	"unsafe"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"weir/cmd/internal/text"
+	"weir/internal/ethtool"
 	"weir/internal/stats"
 	"weir/steering"
 )
@@ -67,41 +68,35 @@ func (e *exam) offloads(d stats.Device) {
 
 func (e *exam) queues(name string) {
 	c, err := channelsOf(name)
-	t, workers, have := e.on("queues", name), len(e.Node.Workers.CPUs), int(c.rx+c.combined)
+	t, workers, have := e.on("queues", name), len(e.Node.Workers.CPUs), int(c.Rx+c.Combined)
 	switch {
 	case err != nil:
 		t.skip("its driver does not say: %v", err)
 	case have >= workers || e.Node.CPUMap:
 		t.ok("%s for %s", text.Count(have, "receive queue"), text.Count(workers, "worker"))
-	case c.maxCombined > c.combined:
-		t.warn("sudo ethtool -L "+text.Shell(name, "combined", strconv.Itoa(min(workers, int(c.maxCombined)))),
+	case c.MaxCombined > c.Combined:
+		t.warn("sudo ethtool -L "+text.Shell(name, "combined", strconv.Itoa(min(workers, int(c.MaxCombined)))),
 			"%s for %d workers", text.Count(have, "receive queue"), workers)
-	case c.maxRx > c.rx:
-		t.warn("sudo ethtool -L "+text.Shell(name, "rx", strconv.Itoa(min(workers, int(c.maxRx)))),
+	case c.MaxRx > c.Rx:
+		t.warn("sudo ethtool -L "+text.Shell(name, "rx", strconv.Itoa(min(workers, int(c.MaxRx)))),
 			"%s for %d workers", text.Count(have, "receive queue"), workers)
 	default:
 		t.ok("%s for %d workers, and it has no more; cpumap = true spreads the kernel's work", text.Count(have, "receive queue"), workers)
 	}
 }
 
-// channels is struct ethtool_channels.
-type channels struct{ cmd, maxRx, _, _, maxCombined, rx, _, _, combined uint32 }
+// channels is struct ethtool_channels, after its command.
+type channels struct{ MaxRx, _, _, MaxCombined, Rx, _, _, Combined uint32 }
 
-func channelsOf(name string) (channels, error) {
-	c := channels{cmd: unix.ETHTOOL_GCHANNELS}
+func channelsOf(name string) (c channels, err error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return c, err
 	}
 	defer unix.Close(fd)
-	request := struct {
-		name [unix.IFNAMSIZ]byte
-		data *channels
-		_    [16]byte
-	}{data: &c}
-	copy(request.name[:], name)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return c, errno
+	reply, _, err := ethtool.Call(fd, name, binary.Size(c), unix.ETHTOOL_GCHANNELS)
+	if err == nil {
+		_, err = binary.Decode(reply, binary.NativeEndian, &c)
 	}
-	return c, nil
+	return c, err
 }
