@@ -81,7 +81,7 @@ func start(ctx context.Context, c config.Tunnel, o Options, failed chan<- error)
 		return nil, err
 	}
 	t.mtu = newMTUKeeper(t, &f.Interface, change.Peers)
-	if err := t.configure(t.mtu, change.Peers); err != nil {
+	if err := t.configure(change.Peers); err != nil {
 		return nil, err
 	}
 	if err := t.runHooks(ctx, wgconf.PostUp); err != nil {
@@ -127,10 +127,10 @@ func (t *tunnel) openLink(settings *wgconf.Interface) (err error) {
 	return err
 }
 
-func (t *tunnel) configure(mtu *mtuKeeper, peers []spec.PeerChange) error {
+func (t *tunnel) configure(peers []spec.PeerChange) error {
 	t.linkMu.Lock()
 	defer t.linkMu.Unlock()
-	if err := errors.Join(t.link.Up(mtu.current), t.datapath.SetTunnelMTU(t.name, mtu.current)); err != nil {
+	if err := errors.Join(t.link.Up(t.mtu.current), t.datapath.SetTunnelMTU(t.name, t.mtu.current)); err != nil {
 		return err
 	}
 	wanted := map[netip.Prefix]bool{}
