@@ -55,7 +55,15 @@ func (r *rig) open(n int, to netip.AddrPort, shape numbered.Shape) (flows []*num
 		flow := numbered.NewFlow(r.dial(to), shape)
 		flows, clients = append(flows, flow), append(clients, flow.Client())
 	}
-	r.settle(clients, func() { r.exchange(1, flows...) })
+	r.settle(clients, func() {
+		r.exchange(1, flows...)
+		for _, f := range flows {
+			f.Train = 1 // from now on the flow may be offloaded, and a train's tail could overtake its head
+		}
+	})
+	for _, f := range flows {
+		f.Shape = shape
+	}
 	return flows
 }
 
