@@ -13,6 +13,7 @@ import (
 	"weir/datapath/internal/noise"
 	"weir/datapath/internal/vnet"
 	"weir/internal/drop"
+	"weir/internal/inet"
 	"weir/internal/spec"
 )
 
@@ -74,6 +75,20 @@ func TestOnlyFreshAuthenticDataMovesTheEndpoint(t *testing.T) {
 	b.wantHeard("first", "next")
 	b.say("found you")
 	a.wantHeard("found you")
+}
+
+func TestOvertakenDataLeavesTheEndpoint(t *testing.T) {
+	_, a, b := connected(t)
+	late, early, home := a.sealed("late"), a.sealed("early"), a.outer
+	roamed := inet.Addr{IP: home.IP, Port: home.Port + 1}
+	a.outer = roamed
+	b.answer(early)
+	a.outer = home
+	b.answer(late)
+	b.wantHeard("early", "late")
+	a.outer = roamed
+	b.say("still with you")
+	a.wantHeard("still with you")
 }
 
 func TestSourceCheckFollowsTheRoutes(t *testing.T) {

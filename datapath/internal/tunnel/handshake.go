@@ -178,7 +178,8 @@ func (w *Worker) initiated(h *handshake) {
 func (w *Worker) responded(h *handshake) {
 	p := h.peer
 	p.answered = h.timestamp
-	w.heard(p, &h.from, noise.InitiationSize)
+	p.follow(&h.from)
+	w.heard(p, noise.InitiationSize)
 	w.traceHandshake(p, h.initiation[:], false)
 	w.install(h, h.initiation.Sender())
 	w.retire(&p.next)
@@ -191,7 +192,8 @@ func (w *Worker) finished(h *handshake) {
 	p, s := h.peer, h.session
 	s.pending.Wipe()
 	p.opening, s.pending, s.initiator = nil, nil, true
-	w.heard(p, &h.from, noise.ResponseSize)
+	p.follow(&h.from)
+	w.heard(p, noise.ResponseSize)
 	w.traceHandshake(p, h.response[:], false)
 	w.install(h, h.response.Sender())
 	if p.next != nil { // the peer may be about to use it

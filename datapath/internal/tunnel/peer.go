@@ -100,6 +100,9 @@ func (w *Worker) Describe(p *Peer) (stats.Peer, bool) {
 
 func (p *Peer) hasEndpoint() bool { return p.endpoint.Port != 0 }
 
+// follow makes replies take the way that an authenticated message came.
+func (p *Peer) follow(from *arrival) { p.endpoint, p.local = from.remote, from.local }
+
 func (p *Peer) presharedKey() spec.Key {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -158,7 +158,12 @@ func (w *Worker) accept(in *incoming, job *aead.Job) ([]byte, drop.Reason) {
 	case !s.window.accept(job.Counter): // last, or a forged counter could slide the window
 		return nil, drop.Replay
 	}
-	w.heard(p, &in.arrival, len(in.msg))
+	// When a peer roams, its two paths may lead through different workers, and
+	// the last messages of the old one come late.
+	if s.window.isHighest(job.Counter) {
+		p.follow(&in.arrival)
+	}
+	w.heard(p, len(in.msg))
 	if s == p.next {
 		p.next = nil
 		w.establish(p, s)

@@ -193,10 +193,9 @@ func (w *Worker) sent(p *Peer, data bool) {
 	}
 }
 
-// heard notes an authenticated packet from p, which may have roamed.
-func (w *Worker) heard(p *Peer, from *arrival, size int) {
+// heard notes an authenticated packet from p.
+func (w *Worker) heard(p *Peer, size int) {
 	p.traversed, p.silentAt = *w.Now, 0
-	p.endpoint, p.local = from.remote, from.local
 	p.rx.Count(1, size)
 }
 

@@ -42,6 +42,9 @@ func (w *window) accept(counter uint64) bool {
 	return fresh
 }
 
+// isHighest reports whether an accepted counter is the highest so far.
+func (w *window) isHighest(counter uint64) bool { return counter+1 == w.next }
+
 // spread makes the bitmap of a window that has seen every counter below next.
 func (w *window) spread() {
 	w.seen = new([windowWords]uint64)
