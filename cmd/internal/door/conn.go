@@ -15,25 +15,34 @@ type listener struct {
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	d := l.door
 	for {
-		d.mu.Lock()
-		for d.position != open && !l.closed {
-			d.moved.Wait()
+		if c, err := l.accept(); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return c, err
 		}
-		d.mu.Unlock()
-		accepted, err := l.socket.Accept()
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			continue
-		} else if err != nil {
-			return nil, err
-		}
-		c := &conn{Conn: accepted, door: d, trusted: l.trusted}
-		d.mu.Lock()
-		d.conns[c] = true
-		d.mu.Unlock()
-		return c, nil
 	}
+}
+
+// accept fails with os.ErrDeadlineExceeded if the door shuts meanwhile.
+func (l *listener) accept() (net.Conn, error) {
+	d := l.door
+	d.mu.Lock()
+	for d.position != open && !l.closed {
+		d.moved.Wait()
+	}
+	d.accepting++
+	d.mu.Unlock()
+
+	accepted, err := l.socket.Accept()
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.accepting--
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{Conn: accepted, door: d, trusted: l.trusted}
+	d.conns[c] = true
+	return c, nil
 }
 
 func (l *listener) Close() error {

@@ -20,6 +20,8 @@ import (
 // that have not spoken yet, and those of a TCP socket.
 const grace = 500 * time.Millisecond
 
+var errBusy = errors.New("another command is still under way; try again")
+
 type position int
 
 const (
@@ -36,6 +38,7 @@ type Door struct {
 	inherited map[string]int
 	listeners map[string]*listener
 	conns     map[*conn]bool
+	accepting int // calls that may have taken a connection that conns lacks
 }
 
 // New returns a door. Given another process's Sockets, it starts shut.
@@ -113,7 +116,10 @@ func (d *Door) Sockets() (sockets map[string]int, err error) {
 // answered, but for own of them. Open must follow even if it fails.
 func (d *Door) Shut(own int, patience time.Duration) error {
 	d.move(shut, time.Unix(1, 0))
-	d.await(grace, own, func(c *conn) bool { return c.phase != answered })
+	if !d.await(patience, func() bool { return d.accepting == 0 }) {
+		return errBusy
+	}
+	d.await(grace, func() bool { return d.count(func(c *conn) bool { return c.phase != answered }) <= own })
 	d.mu.Lock()
 	for c := range d.conns {
 		if c.phase == arrived {
@@ -121,8 +127,8 @@ func (d *Door) Shut(own int, patience time.Duration) error {
 		}
 	}
 	d.mu.Unlock()
-	if !d.await(patience, own, (*conn).mayChange) {
-		return errors.New("another command is still under way; try again")
+	if !d.await(patience, func() bool { return d.count((*conn).mayChange) <= own }) {
+		return errBusy
 	}
 	return nil
 }
@@ -135,7 +141,7 @@ func (d *Door) Open() { d.move(open, time.Time{}) }
 // that may come from a datapath that has stopped.
 func (d *Door) Leave(patience time.Duration) {
 	d.move(left, time.Unix(1, 0))
-	d.await(patience, 0, (*conn).mayChange)
+	d.await(patience, func() bool { return d.count((*conn).mayChange) == 0 })
 }
 
 func (d *Door) move(to position, acceptUntil time.Time) {
@@ -148,20 +154,24 @@ func (d *Door) move(to position, acceptUntil time.Time) {
 	d.moved.Broadcast()
 }
 
-// await reports whether, in time, no more than most connections matched.
-func (d *Door) await(patience time.Duration, most int, matches func(*conn) bool) bool {
+// await reports whether done, which it calls under the mutex, came true in time.
+func (d *Door) await(patience time.Duration, done func() bool) bool {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
-		count := 0
 		d.mu.Lock()
-		for c := range d.conns {
-			if matches(c) {
-				count++
-			}
-		}
+		ok := done()
 		d.mu.Unlock()
-		if count <= most {
+		if ok {
 			return true
 		}
 	}
 	return false
+}
+
+func (d *Door) count(matches func(*conn) bool) (n int) {
+	for c := range d.conns {
+		if matches(c) {
+			n++
+		}
+	}
+	return n
 }

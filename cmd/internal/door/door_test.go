@@ -4,6 +4,8 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -98,4 +100,49 @@ func TestShutRefusesToCutACommandShort(t *testing.T) {
 	<-waiting
 	wantAnswer(t, slow, "a")
 	wantAnswer(t, late, "a")
+}
+
+// dawdler is a socket whose Accept is slow to return what it has taken.
+type dawdler struct {
+	socket
+	taken chan struct{}
+}
+
+func (s dawdler) Accept() (net.Conn, error) {
+	c, err := s.socket.Accept()
+	if err == nil {
+		close(s.taken)
+		time.Sleep(50 * time.Millisecond)
+	}
+	return c, err
+}
+
+func TestNoRequestSlipsInAsTheDoorShuts(t *testing.T) {
+	path, d, taken := filepath.Join(t.TempDir(), "s"), New(nil), make(chan struct{})
+	l := must[net.Listener](t)(d.listen(path, true, func(net.Listener) (net.Listener, error) {
+		return dawdler{must[net.Listener](t)(unixsock.Listen(path)).(socket), taken}, nil
+	}))
+	defer l.Close()
+	var acted atomic.Bool
+	var server sync.WaitGroup
+	server.Go(func() {
+		c, err := l.Accept()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer c.Close()
+		n, _ := c.Read([]byte{0})
+		acted.Store(n > 0)
+	})
+	ask(t, path, "?")
+	<-taken
+	if err := d.Shut(0, time.Minute); err != nil {
+		t.Fatal(err)
+	}
+	before := acted.Load()
+	d.Leave(time.Minute)
+	if server.Wait(); acted.Load() != before {
+		t.Error("a request was acted on behind the shut door")
+	}
 }
