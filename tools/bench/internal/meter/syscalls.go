@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -38,14 +39,30 @@ type Tracer struct {
 
 type tracedThread struct{ all, io, clock int }
 
+const maxAttempts = 10
+
 // Trace starts counting. A thread that starts later counts with its creator.
 func Trace(pid int) (*Tracer, error) {
 	id, err := tracepoint()
 	if err != nil {
 		return nil, err
 	}
+	// One that starts while the counters are being opened may have none, or
+	// both its own and its creator's.
+	for range maxAttempts {
+		tids := threads(pid)
+		t, err := traceThreads(tids, id)
+		if err != nil || slices.Equal(tids, threads(pid)) {
+			return t, err
+		}
+		t.Close()
+	}
+	return nil, fmt.Errorf("count the system calls of process %d: its threads keep changing", pid)
+}
+
+func traceThreads(tids []int, id uint64) (*Tracer, error) {
 	t := new(Tracer)
-	for _, tid := range threads(pid) {
+	for _, tid := range tids {
 		all, err1 := t.open(tid, unix.PERF_TYPE_TRACEPOINT, id, "")
 		io, err2 := t.open(tid, unix.PERF_TYPE_TRACEPOINT, id, ioFilter())
 		clock, err3 := t.open(tid, unix.PERF_TYPE_SOFTWARE, unix.PERF_COUNT_SW_TASK_CLOCK, "")
